@@ -1,0 +1,50 @@
+"""The decision: may this agent make this call? Pure functions, with no I/O and no clock.
+
+Five terms:
+
+- `Labels` say what a `Tool` is (its traits) and which arguments are paths, destinations or commands.
+- A `Policy` is the agents' lists, which grant, and the rules, which only take away.
+- A `Plan` is the policy for one agent and one tool, worked out once. Listing and calling use the same one.
+- `Facts` are what the gateway knows about one call, resolved paths and the time included.
+- A `Decision` is the strictest `Match`, with all the others. What cannot be judged counts against the call.
+"""
+
+from .config import Agent, Include, Rule, RuleEntry, Taint
+from .decision import Decision, Effect, Facts, Match
+from .errors import PolicyError, suggest
+from .fields import TRAITS, Duration, parse_duration
+from .labels import PACKS, Labels, PathLabel, Tool, ToolLabels, any_untrusted, label, pack_tools, read_labels
+from .plan import Plan
+from .policy import Policy
+from .selectors import Names, SelectorList, Selectors
+
+__all__ = [
+    "PACKS",
+    "TRAITS",
+    "Agent",
+    "Decision",
+    "Duration",
+    "Effect",
+    "Facts",
+    "Include",
+    "Labels",
+    "Match",
+    "Names",
+    "PathLabel",
+    "Plan",
+    "Policy",
+    "PolicyError",
+    "Rule",
+    "RuleEntry",
+    "SelectorList",
+    "Selectors",
+    "Taint",
+    "Tool",
+    "ToolLabels",
+    "any_untrusted",
+    "label",
+    "pack_tools",
+    "parse_duration",
+    "read_labels",
+    "suggest",
+]

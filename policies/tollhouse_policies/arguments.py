@@ -1,0 +1,70 @@
+"""Finding values in a call's arguments."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .errors import Unjudgeable
+
+Arguments = Mapping[str, Any]
+
+MAX_VALUES = 100_000
+"""The most values that are looked at in one call's arguments."""
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def pick(args: Arguments, name: str) -> list[Any]:
+    """The non-null values of an argument. `files.path` looks inside objects, and lists are flattened at each step."""
+    values: list[Any] = [args]
+    for key in name.split("."):
+        if not all(isinstance(value, Mapping) for value in values):
+            raise Unjudgeable(f"`{name}` is not where its label says")
+        values = _flatten([value.get(key) for value in values])
+    if "." in name:
+        # Without this, a harmless nested decoy would be judged in place of a key that has a dot in it.
+        values += _flatten([args.get(name)])
+    return values
+
+
+def pick_text(args: Arguments, name: str) -> list[str]:
+    """As `pick`, for values that must be strings. `{owner}/{repo}` joins several arguments into one value."""
+    if "{" in name:
+        return [_PLACEHOLDER.sub(lambda found: _only(args, found[1]), name)]
+    values = pick(args, name)
+    if not all(isinstance(value, str) for value in values):
+        raise Unjudgeable(f"`{name}` is not text")
+    return values
+
+
+def _only(args: Arguments, name: str) -> str:
+    values = pick_text(args, name)
+    if len(values) != 1:
+        raise Unjudgeable(f"`{name}` is missing or is not one value")
+    return values[0]
+
+
+def _flatten(values: list[Any]) -> list[Any]:
+    flat = []
+    for value in values:  # grows as nested lists are met
+        if isinstance(value, list):
+            values.extend(value)
+        elif value is not None:
+            flat.append(value)
+        if len(values) > MAX_VALUES:
+            raise Unjudgeable("the arguments hold too many values")
+    return flat
+
+
+def strings(root: Any) -> Iterator[str]:
+    """Every string in a JSON value, keys included, shallowest first."""
+    queue = [root]
+    for value in queue:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, list | dict):
+            if len(queue) + len(value) > MAX_VALUES:
+                raise Unjudgeable("the arguments hold too many values")
+            queue.extend(value)
+            if isinstance(value, dict):
+                queue.extend(value.values())

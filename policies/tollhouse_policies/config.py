@@ -1,0 +1,108 @@
+"""The `agents` and `rules` sections of the config."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from .fields import AccessList, Duration, Model, Text, TextList
+from .selectors import SelectorList
+
+
+class Taint(Model):
+    """What follows once an agent has read untrusted content."""
+
+    enabled: bool = Field(True, description="After an untrusted read, risky calls need approval.")
+    start_tainted: bool = Field(False, description="Always treat the agent as tainted: its prompt is untrusted.")
+    quiet: Duration = Field(3600.0, gt=0, description="Taint ends after this long with no calls.")
+    trusted_sources: TextList = Field((), description="Tools (selectors), hosts and addresses that do not taint.")
+    safe_commands: TextList = Field((), description="Shell commands that need no approval while tainted.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {"enabled": value} if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Taint":
+        if self.start_tainted and not self.enabled:
+            raise ValueError("`start_tainted` does nothing with `enabled: false`: remove one of them.")
+        return self
+
+
+def _not_blank(value: Any) -> Any:
+    # A key whose entries were all deleted reads as null, and must not come to mean "unrestricted".
+    if value is None:
+        raise ValueError("This is blank. Write {} for no paths at all, or remove the key for no restriction.")
+    return {} if value == [] else value
+
+
+class Agent(Model):
+    """What one agent is granted."""
+
+    allow: SelectorList = Field((), description="Tools that the agent may call.")
+    ask: SelectorList = Field((), description="Tools that it may call once a person approves. Beats `allow`.")
+    deny: SelectorList = Field((), description="Tools that it may never call. Beats `ask` and `allow`.")
+    workspaces: Annotated[dict[Text, AccessList] | None, BeforeValidator(_not_blank)] = Field(
+        None,
+        description="Directories, each with the access granted there. Absent: unrestricted. Empty: nothing.",
+        exclude_if=lambda value: value is None,
+    )
+    trusted_destinations: TextList = Field((), description="Where it may send data unasked while tainted.")
+    taint: Annotated[Taint, BeforeValidator(lambda value: value, json_schema_input_type=bool | Taint)] = Field(
+        Taint(), description="true, false, or the settings for taint."
+    )
+    max_repeats: int = Field(
+        25, ge=0, strict=True, description="How many identical writes in a row run before one is held. 0: no limit."
+    )
+
+
+class _Scoped(Model):
+    agents: TextList = Field(("*",), min_length=1, description="The agents that it concerns, as globs. Default: all.")
+    tools: SelectorList = Field(("*",), min_length=1, description="The tools that it concerns. Default: all.")
+    shadow: bool = Field(False, description="Only record what the rule would have done.")
+
+
+def _effect(value: Any) -> Any:
+    if value == "allow":
+        raise ValueError("A rule only takes away: use `deny` or `ask`, and grant in the agent's `allow` list.")
+    return value
+
+
+_Effect = Annotated[Literal["ask", "deny"], BeforeValidator(_effect)]
+_Condition = Annotated[
+    Text,
+    BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value),
+]
+
+
+class Rule(_Scoped):
+    """Takes away from what agents are granted."""
+
+    name: Text = Field(description="The rule's name in decisions and records.")
+    when: _Condition | None = Field(None, description="A CEL condition: the rule applies only if it holds.")
+    unless: _Condition | None = Field(None, description="A CEL condition: the rule does not apply if it holds.")
+    effect: _Effect = Field(description="`deny`, or `ask` for a person's approval.")
+    reason: str = Field("", description="One sentence for the agent and the approver.")
+
+
+class Include(_Scoped):
+    """A ready rule."""
+
+    include: Text = Field(description="The name of a ready rule.")
+    name: Text | None = Field(None, description="Another name, so as to include the same rule twice.")
+    effect: _Effect | None = Field(None, description="Replaces the ready rule's effect.")
+
+
+def _entry(value: Any) -> Rule | Include:
+    # Choosing the model here keeps errors to the one that was meant, without a union's labels in their location.
+    if isinstance(value, Rule | Include):
+        return value
+    if isinstance(value, str):
+        return Include(include=value)
+    if isinstance(value, Mapping):
+        return (Include if "include" in value else Rule).model_validate(value)
+    raise ValueError("Write a rule as a mapping with `name` and `effect`, or give the name of a ready rule.")
+
+
+RuleEntry = Annotated[Rule | Include, BeforeValidator(_entry, json_schema_input_type=Rule | Include | str)]

@@ -1,0 +1,127 @@
+"""What a call costs: a number, or arithmetic over its arguments. All of it in Decimal, since CEL has only floats."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context, Decimal, DecimalException
+from typing import Any
+
+from .arguments import Arguments
+from .errors import Unjudgeable, suggest
+
+MAX_COST = Decimal(10) ** 18
+SMALLEST = Decimal("1e-9")
+_MAX_SOURCE = 500
+
+_Term = Callable[[Arguments], Decimal]
+_EXACT = Context(prec=100, rounding=ROUND_CEILING, Emin=-100, Emax=100)
+_OPERATORS = {ast.Add: _EXACT.add, ast.Sub: _EXACT.subtract, ast.Mult: _EXACT.multiply, ast.Div: _EXACT.divide}
+_GRAMMAR = "A cost is a number, or arithmetic (+ - * /, min, max, size) over arguments, as in `args.amount * 1.02`."
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """A cost that depends on the arguments."""
+
+    source: str
+    term: _Term = field(compare=False, repr=False)
+
+    def compute(self, args: Arguments) -> Decimal:
+        try:
+            return _bounded(self.term(args))
+        except DecimalException:
+            raise Unjudgeable("the arithmetic has no answer") from None
+
+
+def parse_cost(value: object) -> Decimal | Formula:
+    """A fixed cost, or a formula if it mentions an argument. Raises ValueError."""
+    source = str(value).strip()
+    if len(source) > _MAX_SOURCE or not source.isascii() or not source.isprintable():
+        raise ValueError(f"{_GRAMMAR} Keep it to one line of {_MAX_SOURCE} ASCII characters.")
+    try:
+        tree = ast.parse(source, mode="eval").body
+    except SyntaxError:
+        raise ValueError(_GRAMMAR) from None
+    formula = Formula(source, _term(tree, source))
+    if any(isinstance(node, ast.Name) and node.id == "args" for node in ast.walk(tree)):
+        return formula
+    try:
+        return formula.compute({})
+    except Unjudgeable as error:
+        raise ValueError(f"This cost cannot be charged: {error}.") from None
+
+
+def _bounded(cost: Decimal) -> Decimal:
+    if cost < 0:
+        raise Unjudgeable("it is negative")
+    if cost >= MAX_COST:
+        raise Unjudgeable("it is too large")
+    # Rounding goes up, so that many tiny calls cannot add up to nothing. A negative zero loses its sign.
+    rounded = cost.quantize(SMALLEST, context=_EXACT)
+    return (cost if int(cost.as_tuple().exponent) >= -9 else rounded).copy_abs()
+
+
+def _term(node: ast.expr, source: str) -> _Term:
+    match node:
+        case ast.Constant(value=int() | float()):
+            try:
+                # From the text: Python has already rounded `node.value` to binary.
+                number = _EXACT.create_decimal(source[node.col_offset : node.end_col_offset].replace("_", ""))
+            except DecimalException:
+                raise ValueError(_GRAMMAR) from None
+            return lambda _: number
+        case ast.UnaryOp(op=ast.USub()):
+            operand = _term(node.operand, source)
+            return lambda args: _EXACT.minus(operand(args))
+        case ast.BinOp() if type(node.op) in _OPERATORS:
+            apply, left, right = _OPERATORS[type(node.op)], _term(node.left, source), _term(node.right, source)
+            return lambda args: apply(left(args), right(args))
+        case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_], keywords=[]):
+            choose, terms = min if name == "min" else max, [_term(each, source) for each in node.args]
+            return lambda args: choose(term(args) for term in terms)
+        case ast.Call(func=ast.Name(id="size"), args=[sized], keywords=[]):
+            keys = _keys(sized)
+            return lambda args: _size(args, keys)
+    keys = _keys(node)
+    return lambda args: _number(args, keys)
+
+
+def _keys(node: ast.expr) -> tuple[str, ...]:
+    match node:
+        case ast.Name(id="args"):
+            return ()
+        case ast.Name(id=name):
+            raise ValueError(f"Unknown name `{name}` in a cost." + (suggest(name, ["args"]) or f" {_GRAMMAR}"))
+        case ast.Attribute():
+            return (*_keys(node.value), node.attr)
+        case ast.Subscript(slice=ast.Constant(value=str() as key)):
+            return (*_keys(node.value), key)
+    raise ValueError(_GRAMMAR)
+
+
+def _lookup(args: Arguments, keys: tuple[str, ...]) -> Any:
+    value: Any = args
+    for key in keys:
+        if not isinstance(value, dict) or key not in value:
+            raise Unjudgeable(f"`{'.'.join(keys)}` is missing")
+        value = value[key]
+    return value
+
+
+def _number(args: Arguments, keys: tuple[str, ...]) -> Decimal:
+    value = _lookup(args, keys)
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise Unjudgeable(f"`{'.'.join(keys)}` is not a number")
+    # Checked before conversion, which is quadratic in an integer's length.
+    if not -(10**40) < value < 10**40:
+        raise Unjudgeable(f"`{'.'.join(keys)}` is too large")
+    if -(SMALLEST**10) < value < 0:
+        raise Unjudgeable(f"`{'.'.join(keys)}` is too close to zero")  # it would round to zero and lose its sign
+    return _EXACT.create_decimal(str(value))
+
+
+def _size(args: Arguments, keys: tuple[str, ...]) -> Decimal:
+    value = _lookup(args, keys)
+    if not isinstance(value, str | list | dict):
+        raise Unjudgeable(f"`{'.'.join(keys)}` has no size")
+    return Decimal(len(value))

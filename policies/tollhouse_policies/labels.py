@@ -1,0 +1,186 @@
+"""What is known about a tool: from the config, else from a pack, else from hints that the operator trusts."""
+
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from importlib import resources
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from .costs import Formula, parse_cost
+from .fields import Access, AccessList, Model, OneOrMany, Text, TextList, Trait, as_list, one_of
+
+PACKS = ("filesystem", "git", "fetch", "memory", "time", "github", "slack", "postgres", "playwright", "shell")
+
+Kind = Literal["tool", "prompt", "resource"]
+
+
+class PathLabel(Model):
+    """How a tool uses one path argument."""
+
+    access: AccessList = Field((), description="What is done there. Default: read, exec or write, by the traits.")
+    recursive: bool = Field(True, description="The tool may reach everything below the path, as a search does.")
+    optional: bool = Field(False, description="Without this argument the tool touches no path.")
+    default: Text | None = Field(None, description="The path that the tool uses when the argument is absent.")
+    relative_to: Text | None = Field(None, description="The path argument from which a relative path starts.")
+    glob: bool = Field(False, description="The value is a pattern, judged by the directory before its first wildcard.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _access_alone(cls, value: Any) -> Any:
+        return {"access": value} if isinstance(value, str | list | tuple) else value
+
+
+def _traits(traits: tuple[str, ...]) -> tuple[str, ...]:
+    if "read" in traits and (clash := sorted({"write", "destructive", "exec"}.intersection(traits))):
+        raise ValueError(f"A tool cannot be both `read` and `{clash[0]}`: `read` means that it changes nothing.")
+    return traits
+
+
+def _paths(value: Any) -> Any:
+    value = as_list(value)
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        return {name: {} for name in value}
+    return value
+
+
+def _cost(value: object) -> Decimal | str:
+    cost = parse_cost(value)
+    return cost.source if isinstance(cost, Formula) else cost
+
+
+_Traits = Annotated[tuple[Trait, ...], OneOrMany, AfterValidator(_traits)]
+_Paths = Annotated[
+    dict[Text, PathLabel],
+    BeforeValidator(_paths, json_schema_input_type=str | list[str] | dict[str, str | list[str] | PathLabel]),
+]
+_Cost = Annotated[Decimal | str, BeforeValidator(_cost)]
+
+
+class ToolLabels(Model):
+    """One tool's labels in the config. Each key that is given replaces the pack's."""
+
+    traits: _Traits | None = Field(None, description="What kind of tool this is. One that is not `read` is `write`.")
+    paths: _Paths | None = Field(None, description="The arguments that are file paths, which workspaces bind.")
+    destinations: TextList | None = Field(None, description="The arguments that say where data goes or comes from.")
+    command: TextList | None = Field(None, description="The argument that is a shell command.")
+    cost: _Cost | None = Field(None, description="What a call costs: a number, or arithmetic over `args`.")
+
+    @model_validator(mode="after")
+    def _relative_to_is_a_path(self) -> "ToolLabels":
+        paths = self.paths or {}
+        for name, path in paths.items():
+            if path.relative_to and (path.relative_to not in paths or paths[path.relative_to].relative_to):
+                raise ValueError(f"`relative_to` of `{name}` must name another path, which has no `relative_to`.")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """A tool's labels, with every default filled in."""
+
+    traits: frozenset[str]
+    labelled: bool
+    paths: tuple[tuple[str, PathLabel], ...] = ()
+    destinations: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    cost: Decimal | Formula = Decimal(0)
+
+    @property
+    def access(self) -> tuple[Access, ...]:
+        """What the tool does to a path whose label does not say."""
+        if "read" in self.traits:
+            return ("read",)
+        return ("exec",) if "exec" in self.traits else ("write",)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """Anything that an agent can call: a tool, a prompt, or a server's resources."""
+
+    server: str
+    name: str
+    exposed: str
+    kind: Kind
+    labels: Labels
+    local: bool = False
+    """The server runs on this machine, so the gateway can resolve its paths."""
+    bases: tuple[str, ...] = ()
+    """The directories from which the server might start a relative path."""
+
+    @property
+    def full_name(self) -> str:
+        """`SERVER__TOOL`, which no prefix, rename or shortening changes."""
+        return f"{self.server}__{self.name or self.kind}"
+
+
+def label(
+    name: str,
+    *,
+    pack: str | None,
+    configured: ToolLabels | None,
+    definition: Mapping[str, Any] | None,
+    trust_hints: bool,
+) -> Labels:
+    """The labels of the tool that its server calls `name`."""
+    sources = [source for source in (configured, _pack(pack).get(name) if pack else None) if source]
+
+    def first(key: str) -> Any:
+        return next((value for source in sources if (value := getattr(source, key)) is not None), None)
+
+    traits, labelled = first("traits"), True
+    if traits is None:
+        traits, labelled = _hinted(definition) if trust_hints and definition else ((), False)
+    cost = first("cost")
+    return Labels(
+        traits=frozenset(traits if "read" in traits else (*traits, "write")),
+        labelled=labelled,
+        paths=tuple((first("paths") or {}).items()),
+        destinations=first("destinations") or (),
+        command=first("command") or (),
+        cost=parse_cost(cost) if isinstance(cost, str) else cost or Decimal(0),
+    )
+
+
+def _hinted(definition: Mapping[str, Any]) -> tuple[tuple[str, ...], bool]:
+    """Traits from MCP annotations, and whether they say enough to count as labels."""
+    hints = definition.get("annotations")
+    if not isinstance(hints, Mapping):
+        return (), False
+    destructive, open_world = hints.get("destructiveHint"), hints.get("openWorldHint")
+    traits = ("untrusted", "outbound") if open_world is True else ()
+    if hints.get("readOnlyHint") is True:
+        return ("read", *traits), True
+    labelled = isinstance(destructive, bool) and isinstance(open_world, bool)
+    return (("destructive", *traits) if destructive is True else traits), labelled
+
+
+def read_labels(untrusted: bool) -> Labels:
+    """The labels of a prompt, or of a server's resources."""
+    return Labels(frozenset({"read", "untrusted"} if untrusted else {"read"}), labelled=True)
+
+
+def any_untrusted(pack: str | None, configured: Mapping[str, ToolLabels]) -> bool:
+    """Whether any tool of a server is `untrusted`, which makes its prompts and resources so too."""
+    return any(
+        "untrusted"
+        in label(name, pack=pack, configured=configured.get(name), definition=None, trust_hints=False).traits
+        for name in {*configured, *pack_tools(pack)}
+    )
+
+
+def pack_tools(pack: str | None) -> Collection[str]:
+    return _pack(pack).keys() if pack else ()
+
+
+@cache
+def _pack(name: str) -> dict[str, ToolLabels]:
+    file = resources.files(__package__) / "packs" / f"{one_of(name, PACKS, 'pack')}.toml"
+    tools: dict[str, ToolLabels] = {}
+    for group in tomllib.loads(file.read_text(encoding="utf-8"))["labels"]:
+        names = group.pop("tools")
+        tools |= dict.fromkeys(names, ToolLabels.model_validate(group))
+    return tools

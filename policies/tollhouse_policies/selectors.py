@@ -1,0 +1,62 @@
+"""Which tools and agents an entry in the config is about."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from .fields import TRAITS, OneOrMany, Text, one_of
+from .labels import Tool
+
+
+class Names:
+    """Globs over names. `*` and `?` are the only wildcards, and no pattern backtracks."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = tuple(patterns)
+        self._exact = frozenset(self.patterns)
+        globs = [fnmatch.translate(each.replace("[", "[[]")) for each in self.patterns if is_glob(each)]
+        self._globs = re.compile("|".join(globs)) if globs else None
+
+    def matches(self, name: str) -> bool:
+        return name in self._exact or (self._globs is not None and self._globs.match(name) is not None)
+
+
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+class Selectors:
+    """`SERVER:TRAIT`, or a glob over the exposed name and the unshortened `SERVER__TOOL`."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = tuple(check_selector(pattern) for pattern in patterns)
+        split = [pattern.partition(":") for pattern in self.patterns]
+        self._traits = [(Names([server]), trait) for server, colon, trait in split if colon]
+        globs = [name for name, colon, _ in split if not colon]
+        self._names = Names(globs)
+        self._servers = Names(glob.removesuffix("__*") for glob in globs if glob == "*" or glob.endswith("__*"))
+
+    def matches(self, tool: Tool) -> bool:
+        if any(trait in tool.labels.traits and server.matches(tool.server) for server, trait in self._traits):
+            return True
+        if tool.kind == "resource":
+            # A glob meant for tools, such as `files__re*`, must not open every resource of the server.
+            return self._servers.matches(tool.server)
+        return self._names.matches(tool.exposed) or self._names.matches(tool.full_name)
+
+
+def check_selector(pattern: str) -> str:
+    server, colon, trait = pattern.partition(":")
+    if pattern != pattern.strip() or not server:
+        raise ValueError(f"`{pattern}` is not a selector: write SERVER:TRAIT, or a tool's name with `*` for any text.")
+    if colon and trait == "*":
+        raise ValueError(f"`*` is not a trait. For every tool of a server, write `{server}__*`.")
+    if colon:
+        one_of(trait, TRAITS, "trait")
+    return pattern
+
+
+SelectorList = Annotated[tuple[Annotated[Text, AfterValidator(check_selector)], ...], OneOrMany]
