@@ -16,10 +16,13 @@ from .fields import TRAITS, Duration, parse_duration
 from .labels import PACKS, Labels, PathLabel, Tool, ToolLabels, any_untrusted, label, pack_tools, read_labels
 from .plan import Plan
 from .policy import Policy
+from .provenance import Provenance
+from .ready import READY_RULES
 from .selectors import Names, SelectorList, Selectors
 
 __all__ = [
     "PACKS",
+    "READY_RULES",
     "TRAITS",
     "Agent",
     "Decision",
@@ -34,6 +37,7 @@ __all__ = [
     "Plan",
     "Policy",
     "PolicyError",
+    "Provenance",
     "Rule",
     "RuleEntry",
     "SelectorList",

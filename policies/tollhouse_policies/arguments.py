@@ -37,6 +37,11 @@ def pick_text(args: Arguments, name: str) -> list[str]:
     return values
 
 
+def parts(name: str) -> list[str]:
+    """The arguments that a template joins."""
+    return _PLACEHOLDER.findall(name)
+
+
 def _only(args: Arguments, name: str) -> str:
     values = pick_text(args, name)
     if len(values) != 1:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from .fields import AccessList, Duration, Model, Text, TextList
 from .selectors import SelectorList
@@ -12,11 +12,15 @@ from .selectors import SelectorList
 class Taint(Model):
     """What follows once an agent has read untrusted content."""
 
-    enabled: bool = Field(True, description="After an untrusted read, risky calls need approval.")
-    start_tainted: bool = Field(False, description="Always treat the agent as tainted: its prompt is untrusted.")
-    quiet: Duration = Field(3600.0, gt=0, description="Taint ends after this long with no calls.")
-    trusted_sources: TextList = Field((), description="Tools (selectors), hosts and addresses that do not taint.")
-    safe_commands: TextList = Field((), description="Shell commands that need no approval while tainted.")
+    enabled: bool = Field(default=True, description="After an untrusted read, risky calls need approval.")
+    start_tainted: bool = Field(
+        default=False, description="Always treat the agent as tainted: its prompt is untrusted."
+    )
+    quiet: Duration = Field(default=3600.0, gt=0, description="Taint ends after this long with no calls.")
+    trusted_sources: TextList = Field(
+        default=(), description="Tools (selectors), hosts and addresses that do not taint."
+    )
+    safe_commands: TextList = Field(default=(), description="Shell commands that need no approval while tainted.")
 
     @model_validator(mode="before")
     @classmethod
@@ -40,27 +44,37 @@ def _not_blank(value: Any) -> Any:
 class Agent(Model):
     """What one agent is granted."""
 
-    allow: SelectorList = Field((), description="Tools that the agent may call.")
-    ask: SelectorList = Field((), description="Tools that it may call once a person approves. Beats `allow`.")
-    deny: SelectorList = Field((), description="Tools that it may never call. Beats `ask` and `allow`.")
+    allow: SelectorList = Field(default=(), description="Tools that the agent may call.")
+    ask: SelectorList = Field(default=(), description="Tools that it may call once a person approves. Beats `allow`.")
+    deny: SelectorList = Field(default=(), description="Tools that it may never call. Beats `ask` and `allow`.")
     workspaces: Annotated[dict[Text, AccessList] | None, BeforeValidator(_not_blank)] = Field(
-        None,
+        default=None,
         description="Directories, each with the access granted there. Absent: unrestricted. Empty: nothing.",
         exclude_if=lambda value: value is None,
     )
-    trusted_destinations: TextList = Field((), description="Where it may send data unasked while tainted.")
+    trusted_destinations: TextList = Field(default=(), description="Where it may send data unasked while tainted.")
     taint: Annotated[Taint, BeforeValidator(lambda value: value, json_schema_input_type=bool | Taint)] = Field(
-        Taint(), description="true, false, or the settings for taint."
+        default=Taint(), description="true, false, or the settings for taint."
     )
     max_repeats: int = Field(
-        25, ge=0, strict=True, description="How many identical writes in a row run before one is held. 0: no limit."
+        default=25,
+        ge=0,
+        strict=True,
+        description="How many identical writes in a row run before one is held. 0: no limit.",
     )
 
 
 class _Scoped(Model):
-    agents: TextList = Field(("*",), min_length=1, description="The agents that it concerns, as globs. Default: all.")
-    tools: SelectorList = Field(("*",), min_length=1, description="The tools that it concerns. Default: all.")
-    shadow: bool = Field(False, description="Only record what the rule would have done.")
+    agents: TextList = Field(default=("*",), description="The agents that it concerns, as globs. Default: all.")
+    tools: SelectorList = Field(default=("*",), description="The tools that it concerns. Default: all.")
+    shadow: bool = Field(default=False, description="Only record what the rule would have done.")
+
+    @field_validator("agents", "tools")
+    @classmethod
+    def _selects_something(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        if not patterns:
+            raise ValueError("An empty list would switch the rule off. Remove the key to mean all.")
+        return patterns
 
 
 def _effect(value: Any) -> Any:
@@ -80,18 +94,18 @@ class Rule(_Scoped):
     """Takes away from what agents are granted."""
 
     name: Text = Field(description="The rule's name in decisions and records.")
-    when: _Condition | None = Field(None, description="A CEL condition: the rule applies only if it holds.")
-    unless: _Condition | None = Field(None, description="A CEL condition: the rule does not apply if it holds.")
+    when: _Condition | None = Field(default=None, description="A CEL condition: the rule applies only if it holds.")
+    unless: _Condition | None = Field(default=None, description="A CEL condition: the rule does not apply if it holds.")
     effect: _Effect = Field(description="`deny`, or `ask` for a person's approval.")
-    reason: str = Field("", description="One sentence for the agent and the approver.")
+    reason: str = Field(default="", description="One sentence for the agent and the approver.")
 
 
 class Include(_Scoped):
     """A ready rule."""
 
     include: Text = Field(description="The name of a ready rule.")
-    name: Text | None = Field(None, description="Another name, so as to include the same rule twice.")
-    effect: _Effect | None = Field(None, description="Replaces the ready rule's effect.")
+    name: Text | None = Field(default=None, description="Another name, so as to include the same rule twice.")
+    effect: _Effect | None = Field(default=None, description="Replaces the ready rule's effect.")
 
 
 def _entry(value: Any) -> Rule | Include:

@@ -82,7 +82,8 @@ def _term(node: ast.expr, source: str) -> _Term:
         case ast.Call(func=ast.Name(id="size"), args=[sized], keywords=[]):
             keys = _keys(sized)
             return lambda args: _size(args, keys)
-    keys = _keys(node)
+    if not (keys := _keys(node)):
+        raise ValueError(_GRAMMAR)
     return lambda args: _number(args, keys)
 
 
@@ -113,7 +114,7 @@ def _number(args: Arguments, keys: tuple[str, ...]) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         raise Unjudgeable(f"`{'.'.join(keys)}` is not a number")
     # Checked before conversion, which is quadratic in an integer's length.
-    if not -(10**40) < value < 10**40:
+    if value != value or not -(10**40) < value < 10**40:
         raise Unjudgeable(f"`{'.'.join(keys)}` is too large")
     if -(SMALLEST**10) < value < 0:
         raise Unjudgeable(f"`{'.'.join(keys)}` is too close to zero")  # it would round to zero and lose its sign

@@ -13,7 +13,7 @@ Access = Literal["read", "write", "exec"]
 ACCESSES: tuple[Access, ...] = get_args(Access)
 TRAITS = ("read", "write", "destructive", "exec", "untrusted", "private", "outbound", "persistent")
 
-_SECONDS = {"ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS: dict[str, Decimal | int] = {"ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)")
 
 

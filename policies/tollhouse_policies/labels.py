@@ -21,12 +21,16 @@ Kind = Literal["tool", "prompt", "resource"]
 class PathLabel(Model):
     """How a tool uses one path argument."""
 
-    access: AccessList = Field((), description="What is done there. Default: read, exec or write, by the traits.")
-    recursive: bool = Field(True, description="The tool may reach everything below the path, as a search does.")
-    optional: bool = Field(False, description="Without this argument the tool touches no path.")
-    default: Text | None = Field(None, description="The path that the tool uses when the argument is absent.")
-    relative_to: Text | None = Field(None, description="The path argument from which a relative path starts.")
-    glob: bool = Field(False, description="The value is a pattern, judged by the directory before its first wildcard.")
+    access: AccessList = Field(
+        default=(), description="What is done there. Default: read, exec or write, by the traits."
+    )
+    recursive: bool = Field(default=True, description="The tool may reach everything below the path, as a search does.")
+    optional: bool = Field(default=False, description="Without this argument the tool touches no path.")
+    default: Text | None = Field(default=None, description="The path that the tool uses when the argument is absent.")
+    relative_to: Text | None = Field(default=None, description="The path argument from which a relative path starts.")
+    glob: bool = Field(
+        default=False, description="The value is a pattern, judged by the directory before its first wildcard."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -63,15 +67,22 @@ _Cost = Annotated[Decimal | str, BeforeValidator(_cost)]
 class ToolLabels(Model):
     """One tool's labels in the config. Each key that is given replaces the pack's."""
 
-    traits: _Traits | None = Field(None, description="What kind of tool this is. One that is not `read` is `write`.")
-    paths: _Paths | None = Field(None, description="The arguments that are file paths, which workspaces bind.")
-    destinations: TextList | None = Field(None, description="The arguments that say where data goes or comes from.")
-    command: TextList | None = Field(None, description="The argument that is a shell command.")
-    cost: _Cost | None = Field(None, description="What a call costs: a number, or arithmetic over `args`.")
+    traits: _Traits | None = Field(
+        default=None, description="What kind of tool this is. One that is not `read` is `write`."
+    )
+    paths: _Paths | None = Field(default=None, description="The arguments that are file paths, which workspaces bind.")
+    destinations: TextList | None = Field(
+        default=None, description="The arguments that say where data goes or comes from."
+    )
+    command: TextList | None = Field(default=None, description="The argument that is a shell command.")
+    cost: _Cost | None = Field(default=None, description="What a call costs: a number, or arithmetic over `args`.")
 
     @model_validator(mode="after")
-    def _relative_to_is_a_path(self) -> "ToolLabels":
+    def _names_make_sense(self) -> "ToolLabels":
         paths = self.paths or {}
+        for name in (*paths, *(self.destinations or ()), *(self.command or ())):
+            if name.startswith("args."):
+                raise ValueError(f"Name the argument alone here: write `{name.removeprefix('args.')}`.")
         for name, path in paths.items():
             if path.relative_to and (path.relative_to not in paths or paths[path.relative_to].relative_to):
                 raise ValueError(f"`relative_to` of `{name}` must name another path, which has no `relative_to`.")

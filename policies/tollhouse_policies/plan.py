@@ -1,31 +1,165 @@
-"""One agent and one tool: everything about the decision that does not depend on the call."""
+"""One agent and one tool: everything about the decision that does not depend on the call, done once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING
 
 from .arguments import Arguments
+from .call import Call
 from .costs import Formula
 from .decision import Decision, Facts, Match, combine
 from .errors import Unjudgeable
 from .labels import Tool
+from .ready import Landmarks
+from .rules import CompiledRule
+from .taint import TaintPolicy
+from .workspaces import Workspaces
+
+if TYPE_CHECKING:
+    from .conditions import Bindings
+
+_NO_COST = Match("cost", "deny", "A call needs a cost that can be charged.")
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What a plan needs to know of its agent and of the machine."""
+
+    agent: str
+    taint: TaintPolicy
+    workspaces: Workspaces | None
+    max_repeats: int
+    landmarks: Landmarks
+    base_dir: str
+    home: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Check:
+    match: Match
+    applies: Callable[[Call], bool]
+    uses_paths: bool = False
 
 
 class Plan:
-    def __init__(self, tool: Tool, fixed: Sequence[Match]) -> None:
-        self._tool, self._fixed = tool, fixed
-        self.visible = all(match.effect != "deny" for match in fixed)
-        self.heeds_taint = self.counts_repeats = False
+    visible: bool
+    """False if the agent can never use the tool, whatever the arguments."""
+    heeds_taint: bool
+    """The decision could differ by taint."""
+    counts_repeats: bool
+    """The loop breaker watches this tool."""
+
+    def __init__(self, setting: Setting, tool: Tool, listed: Sequence[Match], rules: Sequence[CompiledRule]) -> None:
+        self._setting, self._tool = setting, tool
+        labels, taint = tool.labels, setting.taint
+        self._fixed = [*listed, *(rule.match for rule in rules if not rule.conditions and not rule.ready)]
+        self.visible = all(match.effect != "deny" or match.shadow for match in self._fixed)
+
+        self._conditional = [rule for rule in rules if rule.conditions]
+        self._bindings = self._bind() if self._conditional else None
+        self._checks = [
+            _Check(rule.match, partial(_ready, rule.ready.applies, setting.landmarks), rule.ready.about_paths)
+            for rule in rules
+            if rule.ready
+        ]
+        if workspaces := setting.workspaces:
+            self._checks.append(_Check(Match("workspaces", "deny", workspaces.describe()), workspaces.violated, True))
+        self._path_checks = [check for check in self._checks if check.uses_paths]
+        self._resolves = tool.local and bool(self._path_checks or (self._bindings and self._bindings.with_paths))
+
+        self._gate = taint.gate(labels)
+        self._may_exempt = self._gate is not None and taint.may_exempt(labels)
+        self._untrusted = taint.source(tool)
+        self.heeds_taint = bool(self._gate or (self._bindings and "tainted" in self._bindings.variables))
+
+        self.counts_repeats = setting.max_repeats > 0 and "read" not in labels.traits
+        self._max_repeats = setting.max_repeats if self.counts_repeats else float("inf")
+        self._loop = Match("loop", "ask", f"The agent has made this same call {setting.max_repeats} times in a row.")
+
+        self._cost = labels.cost if isinstance(labels.cost, Decimal) else Decimal(0)
+        self._formula = labels.cost if isinstance(labels.cost, Formula) else None
+        self._usual = self._combine([], self._cost, self._untrusted is not False)
+        self._constant = not (self._checks or self._conditional or self._formula or self._untrusted is None)
+        self._constant &= not (taint.always and self._gate)
+
+    def _bind(self) -> "Bindings":
+        from .conditions import Bindings
+
+        conditions = [condition for rule in self._conditional for condition, _ in rule.conditions]
+        setting = self._setting
+        return Bindings(conditions, setting.agent, self._tool.full_name, setting.base_dir, setting.home)
 
     def paths(self, args: Arguments) -> Sequence[str]:
-        return ()
+        """The absolute paths, as spelt, whose real paths `decide` needs in `Facts.resolved`."""
+        if not self._resolves:
+            return ()
+        # The checks themselves are run, with a resolver that takes notes, so the two can never drift apart.
+        wanted: dict[str, str] = {}
+        call = Call(self._tool, Facts(args), self._setting.home, lambda path: wanted.setdefault(path, path))
+        for check in self._path_checks:
+            with suppress(Unjudgeable):
+                check.applies(call)
+        if self._bindings:
+            self._bindings.visit_paths(call)
+        return tuple(wanted)
 
     def decide(self, facts: Facts) -> Decision:
-        matches, cost = list(self._fixed), self._tool.labels.cost
-        if isinstance(cost, Formula):
+        if self._constant and not (facts.tainted and self._gate) and facts.repeats < self._max_repeats:
+            return self._usual
+        taint = self._setting.taint
+        if taint.always and not facts.tainted:
+            facts = replace(facts, tainted=True)
+        call = Call(self._tool, facts, self._setting.home, facts.resolved.get)
+
+        matches = self._conditions(call) if self._conditional else []
+        for check in self._checks:
+            matches += _judge(check.match, check.applies, call)
+        if facts.tainted and self._gate:
+            matches += _judge(self._gate, lambda call: not (self._may_exempt and taint.exempt(call)), call)
+        if facts.repeats >= self._max_repeats:
+            matches.append(self._loop)
+        cost = self._cost
+        if self._formula:
             try:
-                cost = cost.compute(facts.args)
+                cost = self._formula.compute(facts.args)
             except Unjudgeable as error:
-                cost = Decimal(0)
-                matches.append(Match("cost", "deny", "A call needs a valid cost.", str(error)))
-        untrusted = "untrusted" in self._tool.labels.traits
-        return combine(matches, cost=cost, untrusted=untrusted, taints=untrusted)
+                matches.append(replace(_NO_COST, error=str(error)))
+        untrusted = taint.untrusted(call) if self._untrusted is None else self._untrusted
+
+        if not matches and cost is self._cost and untrusted == self._usual.untrusted:
+            return self._usual
+        return self._combine(matches, cost, untrusted)
+
+    def _conditions(self, call: Call) -> list[Match]:
+        assert self._bindings is not None
+        bound, matches = self._bindings.bind(call), []
+        for rule in self._conditional:
+            # With both `when` and `unless`, a clear answer from either one can excuse the call, as with CEL's `&&`.
+            problem = None
+            for condition, wanted in rule.conditions:
+                try:
+                    if bound.holds(condition) is not wanted:
+                        break
+                except Unjudgeable as error:
+                    problem = problem or str(error)
+            else:
+                matches.append(replace(rule.match, error=problem) if problem else rule.match)
+        return matches
+
+    def _combine(self, matches: list[Match], cost: Decimal, untrusted: bool) -> Decision:
+        taints = untrusted and self._setting.taint.enabled
+        return combine([*self._fixed, *matches], cost=cost, untrusted=untrusted, taints=taints)
+
+
+def _ready(applies: Callable[[Call, Landmarks], bool], landmarks: Landmarks, call: Call) -> bool:
+    return applies(call, landmarks)
+
+
+def _judge(match: Match, applies: Callable[[Call], bool], call: Call) -> list[Match]:
+    try:
+        return [match] if applies(call) else []
+    except Unjudgeable as error:
+        return [replace(match, error=str(error))]

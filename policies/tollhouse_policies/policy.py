@@ -1,39 +1,92 @@
-"""A compiled policy."""
+"""A compiled policy: the agents' lists, which grant, and the rules, which only take away."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 
-from .config import Agent, RuleEntry
+from .config import Agent, Include, Rule
 from .decision import Effect, Match, Resolved
 from .errors import PolicyError
+from .fields import Access
 from .labels import Tool
-from .plan import Plan
+from .paths import normalise, operator_path
+from .plan import Plan, Setting
+from .ready import Landmarks
+from .rules import compile_rules
 from .selectors import Selectors
+from .taint import TaintPolicy
+from .workspaces import Workspaces, merge
+
+_NO_GRANT = Match("default", "deny", "Nothing grants this tool to the agent.")
+_LISTS: dict[Effect, str] = {
+    "allow": "The agent is allowed this tool.",
+    "ask": "The agent needs approval for this tool.",
+    "deny": "The agent is denied this tool.",
+}
+
+
+class _CompiledAgent:
+    def __init__(self, name: str, agent: Agent, base_dir: str, home: str) -> None:
+        self.lists = [
+            (Selectors(getattr(agent, effect)), Match(f"agents.{name}.{effect}", effect, reason))
+            for effect, reason in _LISTS.items()
+        ]
+        self.taint = TaintPolicy(name, agent)
+        self.max_repeats = agent.max_repeats
+        self.roots: dict[str, frozenset[Access]] | None = None
+        if agent.workspaces is not None:
+            for root in agent.workspaces:
+                if "*" in root or "\0" in root or (root.startswith("~") and root[:2] not in ("~", "~/")):
+                    message = f"A workspace is a plain directory, without `*` or `~user`; `{root}` is not."
+                    raise PolicyError(message, ("agents", name, "workspaces", root))
+            written = agent.workspaces.items()
+            self.roots = merge((operator_path(root, base_dir, home), frozenset(access)) for root, access in written)
 
 
 class Policy:
+    roots: tuple[str, ...]
+    """Every directory or file with which paths are compared. Resolve them, and call `with_resolved_roots`."""
+
     def __init__(
         self,
         agents: Mapping[str, Agent],
-        rules: Sequence[RuleEntry],
+        rules: Sequence[Rule | Include | str],
         *,
         base_dir: str,
         home: str,
         own_paths: Sequence[str] = (),
     ) -> None:
-        if rules or any(agent.workspaces is not None for agent in agents.values()):
-            raise PolicyError("Rules and workspaces are not enforced yet.", ("rules",))
-        self._agents = agents
-        self.roots = tuple(own_paths)
+        """Raises PolicyError. `own_paths` are Tollhouse's config file, key and state directory."""
+        self._base_dir, self._home = base_dir, normalise(home)
+        self._agents = {name: _CompiledAgent(name, agent, base_dir, home) for name, agent in agents.items()}
+        self._nobody = _CompiledAgent("", Agent(), base_dir, home)
+        self._rules = compile_rules(rules, agents)
+        self._own = [operator_path(path, base_dir, home) for path in own_paths]
+        self._real: Resolved = {}
+        workspaces = {root for agent in self._agents.values() for root in agent.roots or ()}
+        self.roots = tuple(sorted({*workspaces, *self._own}))
 
-    def with_resolved_roots(self, resolved: Resolved) -> "Policy":
-        return self
+    def with_resolved_roots(self, real: Resolved) -> "Policy":
+        """The same policy, knowing the real path of each of `roots`."""
+        policy = copy.copy(self)
+        policy._real = dict(real)
+        return policy
 
     def plan(self, agent_name: str, tool: Tool) -> Plan:
-        agent = self._agents.get(agent_name, Agent())
-        effects: tuple[Effect, ...] = ("allow", "ask", "deny")
-        listed = [
-            Match(f"agents.{agent_name}.{effect}", effect, f"The tool is on the agent's `{effect}` list.")
-            for effect in effects
-            if Selectors(getattr(agent, effect)).matches(tool)
-        ]
-        return Plan(tool, listed or [Match("default", "deny", "Nothing grants this tool to the agent.")])
+        agent = self._agents.get(agent_name, self._nobody)
+        listed = [match for selectors, match in agent.lists if selectors.matches(tool)]
+        real = self._real if tool.local else {}  # this machine's symlinks say nothing about a remote server's
+        setting = Setting(
+            agent=agent_name,
+            taint=agent.taint,
+            workspaces=None if agent.roots is None else Workspaces(agent.roots, real),
+            max_repeats=agent.max_repeats,
+            landmarks=Landmarks(_both_names(agent.roots or (), real), _both_names(self._own, real)),
+            base_dir=self._base_dir,
+            home=self._home,
+        )
+        rules = [rule for rule in self._rules if rule.selects(agent_name, tool)]
+        return Plan(setting, tool, listed or [_NO_GRANT], rules)
+
+
+def _both_names(roots: Iterable[str], real: Resolved) -> frozenset[str]:
+    return frozenset(name for root in roots for name in (root, normalise(real.get(root) or root)))

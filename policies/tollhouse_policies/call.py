@@ -1,0 +1,94 @@
+"""One call as the checks see it. Its paths and commands are worked out once, and only if a check asks."""
+
+import shlex
+from collections.abc import Callable, Iterator
+
+from .arguments import pick_text, strings
+from .decision import Facts
+from .errors import Unjudgeable
+from .labels import PathLabel, Tool
+from .paths import Locator, Touch, glob_directory, is_file_uri
+from .shell import MAX_LINE, Script, parse_script
+
+
+class Call:
+    __slots__ = ("_home", "_locator", "_resolve", "_script", "_touches", "facts", "tool")
+
+    def __init__(self, tool: Tool, facts: Facts, home: str, resolve: Callable[[str], str | None]) -> None:
+        self.tool = tool
+        self.facts = facts
+        self._home = home
+        self._resolve = resolve
+        self._locator: Locator | None = None
+        self._touches: list[Touch] | None = None
+        self._script: Script | None = None
+
+    @property
+    def locator(self) -> Locator:
+        if self._locator is None:
+            self._locator = self.new_locator()
+        return self._locator
+
+    def new_locator(self) -> Locator:
+        """A locator with its own count of paths, so that one rule cannot use up another's."""
+        return Locator(self._home, self.tool.bases, self._resolve if self.tool.local else None)
+
+    def touches(self) -> list[Touch]:
+        """The declared paths, and any argument that is a `file:` URI."""
+        if self._touches is None:
+            self._touches = [*self._declared(), *self._file_uris()]
+        return self._touches
+
+    def spellings(self, name: str, label: PathLabel) -> Iterator[list[str]]:
+        """For each value of a path argument, the absolute paths that it might stand for."""
+        texts = pick_text(self.facts.args, name) or ([label.default] if label.default else [])
+        if not texts and not label.optional:
+            raise Unjudgeable(f"the path `{name}` is missing")
+        bases = None
+        if label.relative_to:
+            parent = dict(self.tool.labels.paths)[label.relative_to]
+            bases = [each for found in self.spellings(label.relative_to, parent) for each in found] or None
+            if bases and len(bases) > 64:
+                raise Unjudgeable("the call has too many paths")
+        for text in dict.fromkeys(texts):
+            yield self.locator.spell(glob_directory(text) if label.glob else text, bases)
+
+    def _declared(self) -> Iterator[Touch]:
+        for name, label in self.tool.labels.paths:
+            for spellings in self.spellings(name, label):
+                yield self.locator.touch(spellings, label.access or self.tool.labels.access, label.recursive)
+
+    def _file_uris(self) -> Iterator[Touch]:
+        args, labels = self.facts.args, self.tool.labels
+        names = ("uri",) if self.tool.kind == "resource" else labels.destinations
+        addresses = {text for name in names for text in pick_text(args, name)}
+        if self.tool.kind == "resource":
+            # Some servers name their resources by a bare path.
+            yield from (
+                self.locator.touch(self.locator.spell(uri), ("read",), True) for uri in addresses if uri[:1] == "/"
+            )
+        paths = {text for name, _ in labels.paths for text in pick_text(args, name)}
+        for text in dict.fromkeys(strings(args)):
+            if ":" in text and text not in paths and is_file_uri(text, declared=text in addresses):
+                yield self.locator.touch(self.locator.spell(text), labels.access, recursive=True)
+
+    def script(self) -> Script:
+        """The commands that a shell tool is asked to run."""
+        if self._script is None:
+            lines = [line for name in self.tool.labels.command for line in self._lines(name)]
+            if not lines:
+                raise Unjudgeable("the command is missing")
+            scripts = [parse_script(line) for line in dict.fromkeys(lines)]
+            commands = tuple(command for script in scripts for command in script.commands)
+            self._script = Script(commands, all(script.plain for script in scripts))
+        return self._script
+
+    def _lines(self, name: str) -> list[str]:
+        words = pick_text(self.facts.args, name)
+        if sum(map(len, words)) > MAX_LINE:
+            raise Unjudgeable("the command is too long")
+        if len(words) <= 1:
+            return words
+        # A list is an argv. Some servers still act on `|` and `>` in one, so it is also read with those unquoted.
+        operative = " ".join(word if set(word) & set("|&;<>") else shlex.quote(word) for word in words)
+        return [shlex.join(words), operative]

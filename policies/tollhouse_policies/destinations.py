@@ -1,0 +1,117 @@
+"""Lists of trusted places: mail addresses, hosts, URL prefixes, and plain names such as channels.
+
+A value is parsed before it is compared. A glob over its text would let `evil.org/?@example.com` pass for
+`*@example.com`, and `evil.org/.example.com` for `*.example.com`.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .errors import Unjudgeable
+from .selectors import Names
+from .urls import Url, canonical_host, parse_email, parse_url
+
+_SITE = re.compile(
+    r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://)?(?P<host>[^/:\[\s]+|\[[^\]]+\])(?::(?P<port>[0-9]+|\*))?(?P<path>/\S*)?"
+)
+_ADDRESS = re.compile(r"([^@/\s]+)@([^@/\s]+)")
+_PLAIN_NAME = re.compile(r"[#@+]?[\w-]+(?:/\.?[\w-][\w.-]*)*", re.ASCII)
+_CLIMBS = re.compile(r"/(?:\.|%2e){2}|%2f|%5c|%25", re.IGNORECASE)
+
+
+class _Host:
+    """A host, or with `*.` in front, any host below it."""
+
+    def __init__(self, pattern: str) -> None:
+        self._any, self._below = pattern == "*", pattern.startswith("*.")
+        name = pattern.removeprefix("*.")
+        if not self._any and not re.fullmatch(r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]", name):
+            raise ValueError(
+                f"`{pattern}` is not a host. A `*` may only come first, as in `*.example.com`, "
+                "and an international name is written in its `xn--` form."
+            )
+        try:
+            self._name = "" if self._any else canonical_host(name)
+        except Unjudgeable as error:
+            raise ValueError(f"`{pattern}` is not a host: {error}.") from None
+
+    def matches(self, host: str) -> bool:
+        return self._any or (host.endswith("." + self._name) if self._below else host == self._name)
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    schemes: tuple[str, ...]
+    host: _Host
+    port: int | None
+    paths: Names | None
+
+    def matches(self, url: Url) -> bool:
+        return (
+            url.scheme in self.schemes
+            and self.host.matches(url.host)
+            and self.port in (None, url.port)
+            and (self.paths is None or (self.paths.matches(url.path) and not _CLIMBS.search(url.path)))
+        )
+
+
+def _site(pattern: str) -> _Site | None:
+    found = _SITE.fullmatch(pattern)
+    if not found:
+        if "://" in pattern:
+            raise ValueError(f"`{pattern}` is not a URL prefix such as `https://example.com/docs`.")
+        return None
+    if not (found["scheme"] or re.search(r"[.\[]|^localhost$", found["host"])):
+        return None
+    prefix = (found["path"] or "").removesuffix("/*").rstrip("/")
+    return _Site(
+        schemes=(found["scheme"].lower(),) if found["scheme"] else ("", "http", "https"),
+        host=_Host(found["host"]),
+        port=int(found["port"]) if found["port"] not in (None, "*") else None,
+        paths=Names([prefix, prefix + "/*"]) if prefix else None,
+    )
+
+
+class Destinations:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        """Raises ValueError for a pattern that would trust more than it seems to."""
+        self.patterns = tuple(patterns)
+        self._addresses: list[tuple[Names, _Host]] = []
+        self._sites: list[_Site] = []
+        names = []
+        for pattern in self.patterns:
+            if address := _ADDRESS.fullmatch(pattern):
+                self._addresses.append((Names([address[1].lower()]), _Host(address[2])))
+            elif site := _site(pattern):
+                self._sites.append(site)
+            else:
+                names.append(pattern)
+        self._exact = frozenset(names)
+        self._globs = [(name.count("/"), Names([name.lower()])) for name in names]
+
+    def trusts(self, value: str) -> bool:
+        if "*" in self._exact or value in self._exact:
+            return True
+        if len(value) <= 256 and _PLAIN_NAME.fullmatch(value):
+            depth, name = value.count("/"), value.lower()
+            if any(depth == slashes and glob.matches(name) for slashes, glob in self._globs):
+                return True
+        return self._trusts_url(value) or self._trusts_addresses(value)
+
+    def _trusts_url(self, value: str) -> bool:
+        try:
+            url = parse_url(value)
+        except Unjudgeable:
+            return False
+        return not url.has_user and any(site.matches(url) for site in self._sites)
+
+    def _trusts_addresses(self, value: str) -> bool:
+        try:
+            addresses = [parse_email(each.strip(" ")) for each in value.split(",", 100)]
+        except Unjudgeable:
+            return False
+        return all(
+            any(names.matches(local) and host.matches(domain) for names, host in self._addresses)
+            for local, domain in addresses
+        )

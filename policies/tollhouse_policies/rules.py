@@ -1,0 +1,73 @@
+"""Compiling the config's `rules`."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .config import Include, Rule
+from .decision import BUILT_IN, Match
+from .errors import PolicyError, suggest
+from .labels import Tool
+from .ready import READY_RULES, ReadyRule
+from .selectors import Names, Selectors, is_glob
+
+if TYPE_CHECKING:
+    from .conditions import Condition
+
+_Where = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CompiledRule:
+    match: Match
+    """What the rule contributes when it applies."""
+    agents: Names
+    tools: Selectors
+    conditions: "tuple[tuple[Condition, bool], ...]" = ()
+    """Each condition, with the value that it must have for the rule to apply."""
+    ready: ReadyRule | None = None
+
+    def selects(self, agent: str, tool: Tool) -> bool:
+        return self.agents.matches(agent) and self.tools.matches(tool) and (not self.ready or self.ready.concerns(tool))
+
+
+def compile_rules(entries: Sequence[Rule | Include | str], agents: Collection[str]) -> list[CompiledRule]:
+    rules: dict[str, CompiledRule] = {}
+    for index, given in enumerate(entries):
+        entry, where = Include(include=given) if isinstance(given, str) else given, ("rules", index)
+        for position, name in enumerate(entry.agents):
+            if not is_glob(name) and name not in agents:
+                raise PolicyError(f"There is no agent `{name}`.{suggest(name, agents)}", (*where, "agents", position))
+        rule = _included(entry, where) if isinstance(entry, Include) else _written(entry, where)
+        name, where_named = rule.match.rule, (*where, "name") if entry.name else where
+        if name in BUILT_IN or name.startswith("agents."):
+            raise PolicyError(f"Decisions already use the name `{name}`. Give this rule another.", where_named)
+        if name in rules:
+            raise PolicyError(f"Two rules are named `{name}`. Give this one another `name`.", where_named)
+        rules[name] = rule
+    return list(rules.values())
+
+
+def _included(entry: Include, where: _Where) -> CompiledRule:
+    ready = READY_RULES.get(entry.include)
+    if ready is None:
+        hint = suggest(entry.include, READY_RULES) or f" There are: {', '.join(READY_RULES)}."
+        raise PolicyError(f"There is no ready rule `{entry.include}`.{hint}", where)
+    match = Match(entry.name or entry.include, entry.effect or ready.effect, ready.reason, shadow=entry.shadow)
+    return CompiledRule(match, Names(entry.agents), Selectors(entry.tools), ready=ready)
+
+
+def _written(rule: Rule, where: _Where) -> CompiledRule:
+    conditions = []
+    for key, source in (("when", rule.when), ("unless", rule.unless)):
+        if source is not None:
+            from .conditions import Condition  # a config without conditions never loads CEL
+
+            try:
+                conditions.append((Condition(source), key == "when"))
+            except ValueError as error:
+                raise PolicyError(str(error), (*where, key)) from None
+    does = "forbids" if rule.effect == "deny" else "requires approval for"
+    reason = rule.reason.strip() or f"The rule `{rule.name}` {does} this call."
+    match = Match(rule.name, rule.effect, reason, shadow=rule.shadow)
+    return CompiledRule(match, Names(rule.agents), Selectors(rule.tools), tuple(conditions))

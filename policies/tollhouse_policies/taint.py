@@ -1,0 +1,141 @@
+"""Taint: which calls bring in untrusted content, and which calls need approval afterwards."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any
+
+from .arguments import parts, pick_text, strings
+from .call import Call
+from .config import Agent
+from .decision import Match
+from .destinations import Destinations
+from .errors import PolicyError, Unjudgeable
+from .labels import Labels, Tool
+from .links import MAX_TEXT, links
+from .programs import programs
+from .selectors import Selectors
+from .shell import parse_prefix
+
+_NEVER_EXEMPT = ("exec", "destructive", "persistent")
+_DOES = {
+    "exec": "runs code",
+    "destructive": "can destroy data",
+    "persistent": "writes what an agent will later read",
+    "outbound": "sends data or a link to a place that is not trusted",
+}
+_DOWNLOADERS = frozenset({"curl", "wget", "gh", "http", "https", "lynx", "w3m"})
+_MAX_PLACES = 1000
+
+
+class TaintPolicy:
+    """One agent's taint settings."""
+
+    def __init__(self, name: str, agent: Agent) -> None:
+        where = ("agents", name)
+        self.enabled = agent.taint.enabled
+        self.always = agent.taint.start_tainted
+        for index, pattern in enumerate(agent.trusted_destinations):
+            _check(Destinations, [pattern], (*where, "trusted_destinations", index))
+        for index, source in enumerate(agent.taint.trusted_sources):
+            _check(
+                Selectors if _is_selector(source) else Destinations,
+                [source],
+                (*where, "taint", "trusted_sources", index),
+            )
+        for index, command in enumerate(agent.taint.safe_commands):
+            _check(parse_prefix, command, (*where, "taint", "safe_commands", index))
+        self._destinations = Destinations(agent.trusted_destinations)
+        self._source_tools = Selectors(filter(_is_selector, agent.taint.trusted_sources))
+        self._sources = Destinations(each for each in agent.taint.trusted_sources if not _is_selector(each))
+        self._safe = [parse_prefix(command) for command in agent.taint.safe_commands]
+
+    def gate(self, labels: Labels) -> Match | None:
+        """What a tainted agent's call to such a tool matches, unless it is `exempt`."""
+        does = next((text for trait, text in _DOES.items() if trait in labels.traits), None)
+        if not self.enabled or (labels.labelled and does is None):
+            return None
+        return Match("taint", "ask", f"The agent has read untrusted content, and this call {does or 'has no labels'}.")
+
+    def may_exempt(self, labels: Labels) -> bool:
+        if not labels.labelled:
+            return False
+        if labels.command:
+            return bool(self._safe)
+        return bool(labels.destinations and self._destinations.patterns) and labels.traits.isdisjoint(_NEVER_EXEMPT)
+
+    def exempt(self, call: Call) -> bool:
+        """For a tool that `may_exempt`: whether this call is a safe command, or goes only to trusted places."""
+        if call.tool.labels.command:
+            return _no_other_input(call) and call.script().only(self._safe)
+        places = _places(call)
+        return bool(places) and _trusts_all(self._destinations, places) and self._links_trusted(call, places)
+
+    def _links_trusted(self, call: Call, places: set[str]) -> bool:
+        args = call.facts.args
+        joined = {
+            text for name in call.tool.labels.destinations for part in parts(name) for text in pick_text(args, part)
+        }
+        texts, judged = set(strings(args)), places | joined
+        if sum(map(len, texts)) > MAX_TEXT:
+            raise Unjudgeable("there is too much text to search for links")
+        # In a destination only a whole URL counts, as in a redirect: `?q=os.path` names no host.
+        return _trusts_all(
+            self._destinations, (link for text in texts for link in links(text, bare=text not in judged))
+        )
+
+    def source(self, tool: Tool) -> bool | None:
+        """Whether a tool's results are untrusted. None if that depends on the call: see `untrusted`."""
+        if self._source_tools.matches(tool):
+            return False
+        if "untrusted" not in tool.labels.traits:
+            return None if tool.labels.command else False
+        return None if self._sources.patterns and (tool.labels.destinations or tool.kind == "resource") else True
+
+    def untrusted(self, call: Call) -> bool:
+        try:
+            if "untrusted" not in call.tool.labels.traits:
+                return any(program.name in _DOWNLOADERS for program in programs(call))
+            places = _places(call)
+            return not (places and _trusts_all(self._sources, places))
+        except Unjudgeable:
+            return True
+
+
+def _is_selector(source: str) -> bool:
+    """Whether a trusted source names tools. Anything else is a place."""
+    if "://" in source or "@" in source:
+        return False
+    return source == "*" or "__" in source or (":" in source and source.rpartition(":")[2].isalpha())
+
+
+def _check(parse: Callable[[Any], object], value: object, where: tuple[str | int, ...]) -> None:
+    try:
+        parse(value)
+    except ValueError as error:
+        raise PolicyError(str(error), where) from None
+    except Unjudgeable as error:
+        raise PolicyError(f"`{value}` cannot be used: {error}.", where) from None
+
+
+def _places(call: Call) -> set[str]:
+    names = ("uri",) if call.tool.kind == "resource" else call.tool.labels.destinations
+    return {text for name in names for text in pick_text(call.facts.args, name)}
+
+
+def _trusts_all(trusted: Destinations, places: Iterable[str]) -> bool:
+    for count, place in enumerate(places):
+        if count >= _MAX_PLACES:
+            raise Unjudgeable("the call has too many destinations and links")
+        if not trusted.trusts(place):
+            return False
+    return True
+
+
+def _no_other_input(call: Call) -> bool:
+    """An `env` or `stdin` argument can make a safe command run anything."""
+    labels = call.tool.labels
+    known = {*labels.command, *(name for name, _ in labels.paths), "description"}
+    return all(
+        name in known or value is None or isinstance(value, int | float | Decimal)
+        for name, value in call.facts.args.items()
+    )

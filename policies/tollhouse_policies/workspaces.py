@@ -1,0 +1,57 @@
+"""Where an agent may read, write and run."""
+
+from collections.abc import Iterable, Mapping
+
+from .call import Call
+from .decision import Resolved
+from .errors import Unjudgeable
+from .fields import Access
+from .paths import fold, normalise, within
+
+_Grants = dict[str, frozenset[Access]]
+
+
+class Workspaces:
+    def __init__(self, roots: Mapping[str, frozenset[Access]], real: Resolved) -> None:
+        """`roots` are normalised. A root behind a symlink grants the same under its `real` name."""
+        self.roots = roots
+        named = [*roots.items(), *((normalise(real.get(root) or root), access) for root, access in roots.items())]
+        self._exact = merge(named)
+        self._folded = merge((fold(root), access) for root, access in named)
+
+    def violated(self, call: Call) -> bool:
+        for touch in call.touches():
+            if not touch.anchored:
+                raise Unjudgeable("a path is relative to a directory that is not known")
+            for path in touch.readings:
+                # Both, since `/ws/SECRET` is `/ws/secret` on macOS but `/WS` is not `/ws` on Linux.
+                exact = _granted(self._exact, path, touch.recursive)
+                if not (exact & _granted(self._folded, fold(path), touch.recursive)).issuperset(touch.access):
+                    return True
+        return False
+
+    def describe(self) -> str:
+        granting = [f"{root} ({', '.join(sorted(access))})" for root, access in sorted(self.roots.items()) if access]
+        if not granting:
+            return "This agent has no workspace, so it may not use any path."
+        listed = "; ".join(granting[:5]) + ("; and more" if len(granting) > 5 else "")
+        return f"The call reaches beyond what this agent's workspaces permit, so use an absolute path in: {listed}."
+
+
+def merge(roots: Iterable[tuple[str, frozenset[Access]]]) -> _Grants:
+    """Two names for one directory get only what both grant, whichever comes first."""
+    merged: _Grants = {}
+    for root, access in roots:
+        merged[root] = merged.get(root, access) & access
+    return merged
+
+
+def _granted(grants: _Grants, path: str, recursive: bool) -> frozenset[Access]:
+    enclosing = [root for root in grants if within(path, root)]
+    if not enclosing:
+        return frozenset()
+    access = grants[max(enclosing, key=len)]
+    if recursive:
+        # A search or a move that starts above a closed directory would walk into it.
+        return access.intersection(*(inner for root, inner in grants.items() if within(root, path)))
+    return access
