@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import TypeVar, cast
 
 from .arguments import pick_text, strings
 from .decision import Facts
@@ -10,9 +12,29 @@ from .labels import PathLabel, Tool
 from .paths import Locator, Touch, glob_directory, is_file_uri
 from .shell import MAX_LINE, Script, parse_script
 
+_T = TypeVar("_T")
+
+
+def once(work: Callable[["Call"], _T]) -> Callable[["Call"], _T]:
+    """Shares an answer, or the failure to find one, among all the checks of a call."""
+
+    @wraps(work)
+    def shared(call: "Call") -> _T:
+        if work not in call.known:
+            try:
+                call.known[work] = None, work(call)
+            except Unjudgeable as error:
+                call.known[work] = str(error), None
+        problem, answer = call.known[work]
+        if problem:
+            raise Unjudgeable(problem)
+        return cast(_T, answer)
+
+    return shared
+
 
 class Call:
-    __slots__ = ("_home", "_locator", "_resolve", "_script", "_touches", "facts", "tool")
+    __slots__ = ("_home", "_locator", "_resolve", "facts", "known", "tool")
 
     def __init__(self, tool: Tool, facts: Facts, home: str, resolve: Callable[[str], str | None]) -> None:
         self.tool = tool
@@ -20,8 +42,7 @@ class Call:
         self._home = home
         self._resolve = resolve
         self._locator: Locator | None = None
-        self._touches: list[Touch] | None = None
-        self._script: Script | None = None
+        self.known: dict[object, tuple[str | None, object]] = {}
 
     @property
     def locator(self) -> Locator:
@@ -33,11 +54,10 @@ class Call:
         """A locator with its own count of paths, so that one rule cannot use up another's."""
         return Locator(self._home, self.tool.bases, self._resolve if self.tool.local else None)
 
+    @once
     def touches(self) -> list[Touch]:
         """The declared paths, and any argument that is a `file:` URI."""
-        if self._touches is None:
-            self._touches = [*self._declared(), *self._file_uris()]
-        return self._touches
+        return [*self._declared(), *self._file_uris()]
 
     def spellings(self, name: str, label: PathLabel) -> Iterator[list[str]]:
         """For each value of a path argument, the absolute paths that it might stand for."""
@@ -72,16 +92,15 @@ class Call:
             if ":" in text and text not in paths and is_file_uri(text, declared=text in addresses):
                 yield self.locator.touch(self.locator.spell(text), labels.access, recursive=True)
 
+    @once
     def script(self) -> Script:
         """The commands that a shell tool is asked to run."""
-        if self._script is None:
-            lines = [line for name in self.tool.labels.command for line in self._lines(name)]
-            if not lines:
-                raise Unjudgeable("the command is missing")
-            scripts = [parse_script(line) for line in dict.fromkeys(lines)]
-            commands = tuple(command for script in scripts for command in script.commands)
-            self._script = Script(commands, all(script.plain for script in scripts))
-        return self._script
+        lines = [line for name in self.tool.labels.command for line in self._lines(name)]
+        if not lines:
+            raise Unjudgeable("the command is missing")
+        scripts = [parse_script(line) for line in dict.fromkeys(lines)]
+        commands = tuple(command for script in scripts for command in script.commands)
+        return Script(commands, all(script.plain for script in scripts))
 
     def _lines(self, name: str) -> list[str]:
         words = pick_text(self.facts.args, name)

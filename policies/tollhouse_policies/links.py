@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .errors import Unjudgeable
 
-MAX_TEXT = 1 << 20
+MAX_TEXT = 1 << 18
 """The most text, in characters, that is searched for links in one call."""
 _MAX_LINK = 2048
 

@@ -17,6 +17,8 @@ from .fields import Access
 MAX_PATH = 4096
 MAX_PATHS = 2000
 """The most paths, counting each spelling, that are judged in one call."""
+MAX_TOTAL = 1 << 18
+"""The most characters in all of them together."""
 
 UNKNOWN_BASE = "/\0"
 """Stands for the directory of a server that has no known one. No real path can spell it."""
@@ -113,6 +115,7 @@ class Locator:
         self.bases = tuple(bases) or (UNKNOWN_BASE,)
         self._resolve = resolve
         self._seen: set[str] = set()
+        self._total = 0
 
     def spell(self, text: str, bases: Iterable[str] | None = None) -> list[str]:
         """The absolute paths that an argument might stand for, with any `..` left in."""
@@ -145,8 +148,10 @@ class Locator:
         return readings
 
     def real(self, spelling: str) -> str:
-        self._seen.add(spelling)
-        if len(self._seen) > MAX_PATHS:
+        if spelling not in self._seen:
+            self._seen.add(spelling)
+            self._total += len(spelling)
+        if len(self._seen) > MAX_PATHS or self._total > MAX_TOTAL:
             raise Unjudgeable("the call has too many paths")
         if self._resolve is None or not anchored(spelling):
             return normalise(spelling)

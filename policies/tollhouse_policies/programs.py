@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .arguments import pick_text
-from .call import Call
+from .call import Call, once
 from .errors import Unjudgeable
 from .fields import Access
 from .paths import MAX_PATH, Touch
-from .shell import MAX_DEPTH, MAX_LINE, UNKNOWN, Command, parse_script
+from .shell import MAX_COMMANDS, MAX_DEPTH, MAX_LINE, UNKNOWN, Command, parse_script
 
-MAX_PROGRAMS = 1000
 _MAX_DIRECTORIES = 32
 _MAX_BRACES = 64
 
@@ -76,13 +75,14 @@ class Program:
         return self.name == "find" and any(arg.startswith(("-delete", "-exec", "-ok")) for arg in self.args)
 
 
+@once
 def programs(call: Call) -> list[Program]:
     found: list[Program] = []
     budget = 8 * MAX_LINE
     queue = [(command, command.words, 0) for command in call.script().commands]
     for command, words, depth in queue:  # grows as wrappers and inner shells are opened
         budget -= sum(map(len, words)) + len(words)
-        if len(queue) > MAX_PROGRAMS or depth > MAX_DEPTH or budget < 0:
+        if len(queue) > MAX_COMMANDS or depth > MAX_DEPTH or budget < 0:
             raise Unjudgeable("the command runs too many programs")
         start = next((i for i, w in enumerate(words) if w not in _KEYWORDS and not _ASSIGNMENT.match(w)), len(words))
         name = words[start].rpartition("/")[2] if start < len(words) else ""
@@ -174,6 +174,7 @@ def _expand_braces(word: str) -> list[str]:
     return done
 
 
+@once
 def mentioned(call: Call) -> list[Touch]:
     """The call's declared paths and, for a shell tool, every word that might be a path."""
     if not call.tool.labels.command:

@@ -14,6 +14,7 @@ from .errors import Unjudgeable
 
 MAX_LINE = 1 << 16
 MAX_DEPTH = 16
+MAX_COMMANDS = 1000
 
 UNKNOWN = "\0"
 """Stands in a word for text that only the running shell knows."""
@@ -143,6 +144,8 @@ class _Reader:
             raise Unjudgeable("the command uses `case`")  # whose unmatched parentheses would end a substitution
         if command != Command():
             self.commands.append(command)
+        if len(self.commands) > MAX_COMMANDS:
+            raise Unjudgeable("the command runs too many programs")
         return Command()
 
     def read_redirect(self, command: Command, redirect: re.Match[str]) -> None:
@@ -250,6 +253,7 @@ class _Reader:
             self.read_braced()
         elif backticks := self.take(_BACKTICKS):
             self.commands += parse_script(re.sub(r"\\([`$\\])", r"\1", backticks[1]), self.depth).commands
+            self.finish(Command())  # counts them
         elif not self.skip("$"):
             raise Unjudgeable("a backtick has no partner")
         return UNKNOWN

@@ -8,6 +8,7 @@ import re
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.dialects.postgres import Postgres
 
 from .errors import Unjudgeable
 
@@ -17,8 +18,8 @@ _MAX_NESTING = 12
 _INERT = re.compile(
     r"""'[^']*+'|"[^"]*+"|`\w++`|--(?=[ \t\r\n]|$)[^\n]*+|/\*.*?\*/|(?P<stray>['"`]|/\*|--)""", re.DOTALL
 )
-_DIALECT_TRAP = re.compile(r"""\\['"]|\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f]|\bq'""", re.IGNORECASE)
-_CODE_TRAP = re.compile(r"\$(?![0-9])|[\\{}]|//|:=|[^\x00-\x7f\w]")
+_DIALECT_TRAP = re.compile(r"""\\['"]|\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f]""")
+_CODE_TRAP = re.compile(r"\$(?![0-9])|[\\{}]|//|:=|\b[nN]?[qQ]'|[^\x00-\x7f\w]")
 _EXPLAIN = re.compile(r"\s*explain(?:\s*\([\w\s,]*\)|(?:\s+(?:analy[sz]e|verbose|query\s+plan))*\s)", re.IGNORECASE)
 _SHOW = re.compile(r"\s*show\s+[\w.]+\s*", re.IGNORECASE)
 _QUERY = re.compile(r"[\s(]*(?:select|with|values)\b", re.IGNORECASE)
@@ -39,6 +40,10 @@ _PURE = re.compile(
     r"|current_database|date|datetime|julianday|strftime|date_format|typeof|total|printf|all|any|row",
     re.IGNORECASE,
 )
+
+
+class _Grammar(Postgres):
+    STRICT_JSON_PATH_SYNTAX = False  # strings are blanked before parsing, which would log a warning for each JSON path
 
 
 def sql_read_only(query: str) -> bool:
@@ -82,7 +87,8 @@ def _reads(statement: str) -> bool:
     if not _QUERY.match(statement):
         return _SHOW.fullmatch(statement) is not None
     try:
-        tree = sqlglot.parse_one(statement, dialect="postgres")
+        # The parser backtracks, exponentially on `JOIN t JOIN t ...`. Discarded nodes count towards this limit too.
+        tree = sqlglot.parse_one(statement, dialect=_Grammar, max_nodes=200 + len(statement))
     except Exception:  # besides its own errors, sqlglot raises IndexError, RecursionError and others on odd input
         raise Unjudgeable("the query cannot be parsed") from None
     return isinstance(tree, exp.Query | exp.Values) and not any(map(_may_write, tree.walk()))

@@ -21,10 +21,12 @@ from tollhouse_policies.sql import sql_read_only
         "(SELECT 1) EXCEPT (SELECT `a` FROM t); VALUES (1)",
         "EXPLAIN (ANALYZE, BUFFERS) SELECT * FROM generate_series(1, 3)",
         "SHOW search_path",
+        "SELECT json_extract(j, '$.a') FROM t WHERE a = 'q'",
     ],
 )
-def test_reads(query):
+def test_reads(query, caplog):
     assert sql_read_only(query)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(
@@ -70,6 +72,8 @@ def test_may_write(query):
         *("SELECT 'a\\'' ; DROP TABLE t -- '", "SELECT $$'$$; DROP TABLE t -- '", "SELECT 1 #>'\n; DROP TABLE t -- '"),
         *("SELECT 1 AS [']; DROP TABLE t; -- ']", "SELECT 1 --1; DROP TABLE t", "SELECT 1 -- \r; DROP TABLE t"),
         "SELECT 1 --\u00a0; DROP TABLE t",
+        "SELECT q'['] ; DROP TABLE t --']' FROM t",
+        "SELECT 1 FROM t" + " JOIN t" * 60,
         *(
             "SELECT 'a",
             "SELECT 1\0",
@@ -85,24 +89,7 @@ def test_what_databases_read_differently_is_an_error(query):
         sql_read_only(query)
 
 
-PIECES = [
-    "'",
-    '"',
-    "`",
-    "[",
-    "]",
-    "/*",
-    "*/",
-    "-- ",
-    "\n",
-    "\\",
-    " AS ",
-    ", ",
-    "x",
-    "; DELETE FROM t; ",
-    "';'",
-    "; SELECT 2",
-]
+PIECES = [*"'\"`[]\n\\x", "/*", "*/", "-- ", " AS ", ", ", "; DELETE FROM t; ", "';'", "; SELECT 2"]
 
 
 @settings(quick, max_examples=400)

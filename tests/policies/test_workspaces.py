@@ -83,6 +83,7 @@ def test_an_allowed_write_lands_inside_however_the_server_resolves_it(top, segme
         ("read_multiple_files", {"paths": ["a", "docs/b"]}, "allow"),
         ("read_multiple_files", {"paths": ["a", "closed/b"]}, "deny"),
         ("read_multiple_files", {"paths": [f"f{n}" for n in range(2001)]}, "deny"),
+        ("read_multiple_files", {"paths": [f"{n}" + "/a" * 1000 for n in range(200)]}, "deny"),
         ("move_file", {"source": "a", "destination": "src/a"}, "allow"),
         ("move_file", {"source": "docs/a", "destination": "a"}, "deny"),
         ("write_file", {"path": "a", "content": "file: notes"}, "allow"),
