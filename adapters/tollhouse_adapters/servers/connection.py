@@ -1,0 +1,186 @@
+"""One conversation with one server, in whichever era it speaks."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers import handshake
+from tollhouse_adapters.servers.handshake import Greeting
+from tollhouse_adapters.servers.transport import Listener, ServerError, Transport
+from tollhouse_adapters.tasks import Tasks
+
+MAX_QUESTIONS = 32  # Requests of the server's that may be open at once.
+
+
+class Audience(Protocol):
+    """Who hears a server: the caller of one request, or the connection's owner for the rest."""
+
+    def hear(self, method: str, params: Json) -> None: ...
+
+    async def answer(self, method: str, params: Json | None) -> Json:
+        """The body of the response to a request of the server's."""
+
+
+class Caller(Audience, Protocol):
+    @property
+    def owner(self) -> object:
+        """Equal for callers who may see each other's messages."""
+
+
+class Host(Audience, Protocol):
+    def noted(self, text: str) -> None: ...
+
+    def lost(self, connection: "Connection", reason: str) -> None: ...
+
+
+class Connection:
+    greeting: Greeting
+
+    def __init__(self, transport: Callable[[Listener], Transport], host: Host, client: Json, abilities: Json) -> None:
+        """`client` and `abilities` are the clientInfo and capabilities of the gateway's own requests."""
+        self.modern = False
+        self._transport = transport(self)
+        self._host = host
+        self._client, self._abilities = client, abilities
+        self._ids = itertools.count(1)
+        self._callers: dict[int, Caller] = {}
+        self._questions: dict[Any, tuple[asyncio.Task[None], Audience]] = {}
+        self._log_level = len(wire.LOG_LEVELS)
+        self._tasks = Tasks()
+
+    async def open(self, protocol: str) -> None:
+        await self._transport.open()
+        if protocol == "auto":
+            self.greeting = await handshake.either(self._discover, self._initialize)
+        elif protocol == "modern":
+            self.greeting = await handshake.modern(self._discover)
+        else:
+            self.greeting = await handshake.legacy(self._initialize)
+        self.modern = self.greeting.version == wire.MODERN
+        self._transport.version = self.greeting.version
+        if not self.modern:
+            await self._transport.send(wire.notification("notifications/initialized"))
+            self._tasks.spawn(self._transport.listen())
+
+    async def _discover(self) -> Json:
+        message = {"jsonrpc": "2.0", "id": next(self._ids), "method": "server/discover", "params": self._envelope({})}
+        return await self._transport.request(message, self._routing("server/discover", {}))
+
+    async def _initialize(self) -> Json:
+        params = {"protocolVersion": wire.LEGACY[-1], "capabilities": self._abilities, "clientInfo": self._client}
+        message = {"jsonrpc": "2.0", "id": next(self._ids), "method": "initialize", "params": params}
+        return await self._transport.request(message, {})
+
+    def _envelope(self, params: Json) -> Json:
+        own = {wire.VERSION_KEY: wire.MODERN, wire.CAPABILITIES_KEY: self._abilities, wire.CLIENT_KEY: self._client}
+        return {**params, "_meta": own | params.get("_meta", {})}
+
+    def _routing(self, method: str, params: Json) -> dict[str, str]:
+        headers = {"MCP-Protocol-Version": wire.MODERN, "Mcp-Method": method}
+        if key := wire.inbound.NAME_BEARING_METHODS.get(method):
+            headers["Mcp-Name"] = wire.inbound.encode_header_value(params[key])
+        return headers
+
+    async def request(
+        self, method: str, params: Json, caller: Caller | None = None, headers: Mapping[str, str] | None = None
+    ) -> Json:
+        """Send one request, once, and return the body of its response. Cancelling this cancels it at the server."""
+        id = next(self._ids)
+        if "progressToken" in params.get("_meta", ()):
+            params = {**params, "_meta": {**params["_meta"], "progressToken": id}}
+        routing: dict[str, str] = {}
+        if self.modern:
+            params, routing = self._envelope(params), self._routing(method, params)
+            routing.update(headers or ())
+        if caller is not None:
+            self._callers[id] = caller
+        message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+        try:
+            return await self._transport.request(message, routing)
+        except asyncio.CancelledError:
+            if not (self.modern and self._transport.cancels_by_closing):
+                self.tell("notifications/cancelled", {"requestId": id, "reason": "The call was cancelled."})
+            raise
+        finally:
+            if self._callers.pop(id, None) and self._questions:
+                for task, audience in self._questions.values():
+                    if audience is caller:
+                        task.cancel()
+
+    def tell(self, method: str, params: Json | None = None) -> None:
+        self._tasks.spawn(self._send(wire.notification(method, params)))
+
+    async def _send(self, message: Json) -> None:
+        with suppress(ServerError, TimeoutError):
+            async with asyncio.timeout(10):
+                await self._transport.send(message)
+
+    async def log_from(self, level: str) -> None:
+        """Have a legacy server send logs of this level too. The gateway filters them for each client."""
+        if (rank := wire.LOG_LEVELS.index(level)) < self._log_level and "logging" in self.greeting.capabilities:
+            self._log_level = rank
+            with suppress(ServerError, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self.request("logging/setLevel", {"level": level})
+
+    def received(self, message: Json, during: int | None) -> None:
+        method, params = message["method"], message.get("params") or {}
+        if "id" in message:
+            self._question(message, during)
+        elif method == "notifications/progress":
+            token = params.get("progressToken")
+            if type(token) is int and (caller := self._callers.get(token)):
+                caller.hear(method, params)
+        elif method == "notifications/cancelled":
+            if type(id := params.get("requestId")) in (int, str) and id in self._questions:
+                self._questions[id][0].cancel()
+        elif method in ("notifications/message", "notifications/elicitation/complete"):
+            if audience := self._audience(during):
+                audience.hear(method, params)
+        else:
+            self._host.hear(method, params)
+
+    def _audience(self, during: int | None) -> Audience | None:
+        """Whom a message concerns. A shared stream does not say, so the newest call takes it, if only one owner has
+        calls running. With several it goes to nobody: a guess could show one agent's data to another."""
+        if during is not None:
+            return self._callers.get(during)
+        if not self._callers:
+            return self._host
+        newest = next(reversed(self._callers.values()))
+        return newest if all(caller.owner == newest.owner for caller in self._callers.values()) else None
+
+    def _question(self, message: Json, during: int | None) -> None:
+        id, audience = message["id"], self._audience(during)
+        if message["method"] == "ping":
+            body: Json = {"result": {}}
+        elif audience is None or id in self._questions or len(self._questions) >= MAX_QUESTIONS:
+            body = wire.error(wire.INVALID_REQUEST, "The gateway has no client to put this request to.")
+        else:
+            task = self._tasks.spawn(self._relay(message, audience))
+            self._questions[id] = task, audience
+            task.add_done_callback(lambda _: self._questions.pop(id, None))
+            return
+        self._tasks.spawn(self._send(wire.response(id, body)))
+
+    async def _relay(self, message: Json, audience: Audience) -> None:
+        body = wire.error(wire.INTERNAL_ERROR, "The call ended before the client answered.")
+        try:
+            body = await audience.answer(message["method"], message.get("params"))
+        finally:
+            self._tasks.spawn(self._send(wire.response(message["id"], body)))
+
+    def noted(self, text: str) -> None:
+        self._host.noted(text)
+
+    def closed(self, reason: str) -> None:
+        self._host.lost(self, reason)
+
+    async def close(self) -> None:
+        await self._tasks.close(grace=0.1)  # Time for cancellations to go out.
+        await self._transport.close()
+        await self._tasks.close()

@@ -1,0 +1,63 @@
+"""The HTTP+SSE transport of revision 2024-11-05: one GET stream for all answers, and a URL to POST to."""
+
+import asyncio
+
+import aiohttp
+from yarl import URL
+
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.framing import Events
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.transport import Listener, NotSent, OneStream, ServerError, SessionGone
+from tollhouse_adapters.servers.web import WebClient, failure, read_chunk
+from tollhouse_adapters.tasks import Tasks
+
+
+class SseTransport(OneStream):
+    def __init__(self, client: WebClient, listener: Listener, limit: int) -> None:
+        super().__init__(listener, limit)
+        self._client = client
+        self._endpoint: URL | None = None
+        self._settled = asyncio.Event()
+        self._tasks = Tasks()
+
+    async def open(self) -> None:
+        await self._client.open()
+        response = await self._client.fetch("GET", {"Accept": "text/event-stream"})
+        if response.status != 200 or response.content_type != "text/event-stream":
+            response.release()
+            raise failure(response)
+        self._tasks.spawn(self._read(response))
+        await self._settled.wait()
+        if self.ended:
+            raise NotSent(self.ended)
+
+    async def _read(self, response: aiohttp.ClientResponse) -> None:
+        events, reason = Events(self.limit), "closed its stream"
+        try:
+            while chunk := await read_chunk(response):
+                for event in events.feed(chunk):
+                    if event.name == "endpoint" and isinstance(event.data, bytes):
+                        self._endpoint = self._client.same_origin(event.data.decode(errors="replace"), response.url)
+                        self._settled.set()
+                    elif event.name == "message":
+                        self.deliver(event.data)
+        except ServerError as error:
+            reason = str(error)
+        finally:
+            response.close()
+            self.end(reason)
+            self._settled.set()
+
+    async def send(self, message: Json) -> None:
+        if self.ended:
+            raise NotSent(self.ended)
+        headers = {"Content-Type": "application/json"}
+        response = await self._client.fetch("POST", headers, jsonio.dumps(message), self._endpoint)
+        response.release()
+        if response.status >= 300:
+            raise SessionGone("has forgotten our session") if response.status == 404 else failure(response)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        await self._client.close()

@@ -1,0 +1,152 @@
+"""A server that is a child process, spoken to on its stdin and stdout."""
+
+import asyncio
+import marshal
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.framing import Lines, Oversize
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.transport import Listener, NotSent, OneStream
+from tollhouse_adapters.tasks import Tasks, wait_for_event
+
+BASE_ENVIRONMENT = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TMPDIR", "TZ")
+MAX_UNREAD = 64 * 2**20  # Bytes that may wait for a server that has stopped reading.
+MAX_STDERR_LINE = 16 * 2**10
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    cwd: str
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], object]) -> None:
+        self._on_data, self._on_end = on_data, on_end
+
+    def data_received(self, data: bytes) -> None:
+        self._on_data(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_end()
+
+
+class StdioTransport(OneStream):
+    def __init__(self, command: Command, listener: Listener, limit: int) -> None:
+        super().__init__(listener, limit)
+        self._command = command
+        self._stdout, self._stderr = Lines(limit), Lines(MAX_STDERR_LINE)
+        self._stderr_ended = asyncio.Event()
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._stdin: asyncio.WriteTransport | None = None
+        self._lifeline: asyncio.WriteTransport | None = None
+        self._tasks = Tasks()
+
+    async def open(self) -> None:
+        await asyncio.shield(self._tasks.spawn(self._start()))
+        if self.ended:
+            raise NotSent(self.ended)
+
+    async def _start(self) -> None:
+        try:
+            keeper, lifeline, order = await asyncio.to_thread(self._spawn)
+        except (OSError, ValueError, NotSent) as error:
+            self.ended = str(error) if isinstance(error, NotSent) else f"could not be started ({error})"
+            return
+        self._keeper = keeper
+        loop = asyncio.get_running_loop()
+        self._lifeline, _ = await loop.connect_write_pipe(asyncio.Protocol, lifeline)
+        self._lifeline.write(order)
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, keeper.stdin)
+        await loop.connect_read_pipe(lambda: _Pipe(self._on_stderr, self._stderr_ended.set), keeper.stderr)
+        await loop.connect_read_pipe(lambda: _Pipe(self._on_stdout, self._on_stdout_end), keeper.stdout)
+
+    def _spawn(self) -> tuple[subprocess.Popen[bytes], IO[Any], bytes]:
+        command = self._command
+        env = {name: os.environ[name] for name in BASE_ENVIRONMENT if name in os.environ} | dict(command.env)
+        if not os.path.isdir(command.cwd):
+            raise NotSent(f"could not be started: its `cwd` {command.cwd} is not a directory")
+        name = command.argv[0]
+        program = shutil.which(os.path.join(command.cwd, name) if os.sep in name else name, path=env.get("PATH"))
+        if program is None:
+            raise NotSent(f"could not be started: the command {name!r} was not found, or is not executable")
+        theirs, ours = os.pipe()
+        try:
+            keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _KEEPER, str(theirs)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                cwd=command.cwd,
+                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ},
+                pass_fds=[theirs],
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        program = os.path.abspath(program)
+        return keeper, open(ours, "wb", buffering=0), marshal.dumps((program, [program, *command.argv[1:]], env))
+
+    def _on_stdout(self, data: bytes) -> None:
+        for line in self._stdout.feed(data):
+            self.deliver(line)
+
+    def _on_stderr(self, data: bytes) -> None:
+        # Only a tail is ever shown, so a flood costs one split per chunk.
+        for line in self._stderr.feed(data)[-50:]:
+            # Cutting a line could cut a credential in two, and the halves would escape masking.
+            if isinstance(line, Oversize):
+                self.listener.noted(f"(a line of more than {MAX_STDERR_LINE} bytes)")
+            elif line.strip():
+                self.listener.noted(line.decode(errors="replace").rstrip())
+
+    def _on_stdout_end(self) -> None:
+        self.ended = self.ended or "has exited"
+        self._tasks.spawn(self._reap())
+
+    async def _reap(self) -> None:
+        assert self._keeper is not None
+        self._let_go()
+        await wait_for_event(self._stderr_ended, 0.3)
+        self._on_stderr(b"\n")
+        for _ in range(20):
+            if self._keeper.poll() is not None:
+                break
+            await asyncio.sleep(0.005)
+        status = self._keeper.returncode
+        self.end("closed its output" if status is None else f"exited with status {status}")
+
+    def _let_go(self) -> None:
+        for pipe in (self._stdin, self._lifeline):
+            if pipe is not None and not pipe.is_closing():
+                pipe.abort() if pipe.get_write_buffer_size() else pipe.close()
+
+    async def send(self, message: Json) -> None:
+        if self.ended or self._stdin is None or self._stdin.is_closing():
+            raise NotSent(self.ended or "has exited")
+        if self._stdin.get_write_buffer_size() > MAX_UNREAD:
+            raise NotSent("is not reading its input")
+        self._stdin.write(jsonio.dumps(message) + b"\n")
+
+    async def close(self) -> None:
+        """Returns once the server and its descendants are gone."""
+        await self._tasks.close(grace=5)
+        self._let_go()
+        while self._keeper is not None and self._keeper.poll() is None:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0)
+        await self._tasks.close(grace=1)

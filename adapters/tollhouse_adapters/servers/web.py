@@ -1,0 +1,160 @@
+"""One HTTP client per connection: the part that the two HTTP transports share."""
+
+import asyncio
+import ipaddress
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+import aiohttp
+from yarl import URL
+
+from tollhouse_adapters.framing import Oversize
+from tollhouse_adapters.servers.transport import Lost, NotSent, ServerError
+
+CONNECT_TIMEOUT = 10
+# Under the five seconds after which Node and uvicorn close an idle connection: a request that meets that close
+# cannot be told from one that ran.
+KEEPALIVE = 4
+
+
+class Unauthorized(NotSent):
+    """The server refused the gateway's credential. That is never the agent's fault."""
+
+
+class Credential(Protocol):
+    """A bearer token that can expire."""
+
+    async def token(self, refused: str | None = None) -> str:
+        """A token to use, other than the one that the server has just `refused`. Raises `NotSent` if there is none."""
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    headers: Mapping[str, str]
+    proxy: str | None = None
+    ca_file: str | None = None
+
+
+@cache
+def tls_context(ca_file: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
+
+
+def proxy_for(url: URL) -> str | None:
+    """The proxy that the environment names for this URL. It is never asked to reach our own loopback."""
+    host = url.host or ""
+    try:
+        local = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = host == "localhost"
+    return None if local or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
+
+
+class WebClient:
+    """Sends the configured headers and nothing of the agent's. Keeps no cookies."""
+
+    def __init__(self, address: Address, credential: Credential | None) -> None:
+        self.url = URL(address.url, encoded=address.url.isascii() and " " not in address.url)
+        self._address = address
+        self._credential = credential
+        self._proxy = address.proxy or proxy_for(self.url)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def open(self) -> None:
+        secure = self.url.scheme == "https" or (self._proxy or "").startswith("https:")
+        try:
+            context = await asyncio.to_thread(tls_context, self._address.ca_file) if secure else None
+        except OSError as error:
+            raise NotSent(f"has a `ca_file` that cannot be read ({error})") from None
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE, ssl=context or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
+            headers={"User-Agent": "tollhouse", **self._address.headers},
+            proxy=self._proxy,
+        )
+
+    async def fetch(
+        self, method: str, headers: dict[str, str], body: bytes | None = None, url: URL | None = None
+    ) -> aiohttp.ClientResponse:
+        """One request. It is sent again only after an answer that says it was not acted on: 307, 308 or 401."""
+        target, token = url or self.url, None
+        if self._credential:
+            headers["Authorization"] = f"Bearer {(token := await self._credential.token())}"
+        for _ in range(4):
+            response = await self._send(method, target, headers, body)
+            if response.status in (307, 308) and "Location" in response.headers:
+                response.release()
+                target = self.same_origin(response.headers["Location"], target)
+                if url is None and method == "POST":
+                    self.url = target
+            elif response.status == 401 and self._credential and token:
+                response.release()
+                headers["Authorization"] = f"Bearer {await self._credential.token(refused=token)}"
+                token = None
+            else:
+                return response
+        raise NotSent("redirects in a loop")
+
+    async def _send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> aiohttp.ClientResponse:
+        if self._session is None or self._session.closed:
+            raise NotSent("is disconnected")
+        try:
+            return await self._session.request(method, url, data=body, headers=headers, allow_redirects=False)
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise NotSent(f"has a certificate that is not trusted; see `ca_file` ({error.certificate_error})") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NotSent(f"cannot be reached: the proxy answered HTTP {error.status}") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise NotSent(f"cannot be reached ({getattr(error, 'strerror', None) or 'no answer'})") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Lost(f"dropped the connection ({type(error).__name__})") from None
+
+    def same_origin(self, reference: str, base: URL) -> URL:
+        """Resolve a URL that the server gave. Our credentials must not follow it to another origin."""
+        try:
+            url = base.join(URL(reference))
+            if (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port):
+                return url
+        except ValueError:
+            raise NotSent("points to a malformed URL") from None
+        raise NotSent(f"points to another origin ({url.scheme}://{url.host}:{url.port}); if that is right, set `url`")
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+
+async def read_chunk(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readany()
+    except (aiohttp.ClientError, OSError) as error:
+        raise Lost(f"dropped the connection ({type(error).__name__})") from None
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | Oversize:
+    chunks, size = [], 0
+    while not response.content.at_eof() and (chunk := await read_chunk(response)):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            return Oversize(b"", b"")
+    return b"".join(chunks)
+
+
+def failure(response: aiohttp.ClientResponse) -> ServerError:
+    """What an HTTP status without a JSON-RPC answer says about the request."""
+    reason = f"answered HTTP {response.status} ({response.content_type}) instead of an MCP message"
+    if response.status in (401, 403):
+        return Unauthorized(f"refused the gateway's credentials (HTTP {response.status})")
+    if response.status in (301, 400, 404, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431):
+        wait = response.headers.get("Retry-After", "")
+        return NotSent(reason, int(wait) if wait.isascii() and wait.isdigit() and len(wait) < 7 else None)
+    return Lost(reason)
