@@ -1,0 +1,58 @@
+"""Waking the calls that are held, whoever decided and wherever."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import select
+
+from tollhouse.store.database import Store
+from tollhouse.store.schema import approvals
+
+
+class Waiting:
+    def __init__(self, store: Store, on_decided: Callable[[str, float], None]) -> None:
+        """`on_decided` hears the status and the wait, in seconds, of each approval that stops being pending."""
+        #: Set and replaced at every change to the queue.
+        self.changed = asyncio.Event()
+        self._store = store
+        self._on_decided = on_decided
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self._pending: set[str] = set()
+        self._version: int | None = None
+
+    @contextmanager
+    def on(self, call_key: str) -> Iterator[asyncio.Event]:
+        """An event that is set when an approval of this call stops being pending. Enter before reading it."""
+        event = asyncio.Event()
+        self._waiters.setdefault(call_key, set()).add(event)
+        try:
+            yield event
+        finally:
+            self._waiters[call_key].discard(event)
+            if not self._waiters[call_key]:
+                del self._waiters[call_key]
+
+    def wake_all(self) -> None:
+        for events in self._waiters.values():
+            for event in events:
+                event.set()
+        self.changed.set()
+
+    async def refresh(self, version: int) -> None:
+        row = approvals.c
+        news = row.status == "pending" if self._version is None else row.changed > self._version
+        query = select(row.id, row.call_key, row.status, row.created, row.decided, row.expires).where(news)
+        for id, key, status, created, decided, expires in await self._store.fetch(lambda db: db.execute(query).all()):
+            if status == "pending":
+                self._pending.add(id)
+                continue
+            for event in self._waiters.get(key, ()):
+                event.set()
+            if id in self._pending and (decided or status == "expired"):
+                verdict = status if status == "rejected" or not decided else "approved"
+                self._on_decided(verdict, (decided or expires) - created)
+            self._pending.discard(id)
+        self._version = version
+        self.changed.set()
+        self.changed = asyncio.Event()

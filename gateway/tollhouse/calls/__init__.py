@@ -1,0 +1,1 @@
+"""The one road from an agent to a server. Start with `pipeline`."""

@@ -1,0 +1,168 @@
+"""The two transactions of a call: `admit` before it is forwarded, and `settle` once its outcome is known."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from tollhouse.approvals import ledger
+from tollhouse.audit.chain import record
+from tollhouse.calls import taint
+from tollhouse.identity import tokens
+from tollhouse.identity.caller import Caller
+from tollhouse.limits.counters import Counters, Exceeded, Taken
+from tollhouse.limits.limit import Claim
+from tollhouse.store.database import Store
+from tollhouse.store.lease import has_lapsed
+from tollhouse.store.schema import running
+from tollhouse.store.transaction import Transaction
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+
+_OPEN = insert(running).inline()
+_CLOSE = delete(running).where(running.c.call_id == bindparam("id"))
+
+
+@dataclass(slots=True)
+class Ticket:
+    """What an admitted call has taken. It is stored, so that another writer can settle the call after a crash."""
+
+    call_id: str
+    agent: str
+    user: str
+    server: str
+    tool: str
+    cost: Decimal
+    approval_id: str | None
+    taken: Sequence[Taken] = ()
+
+    @property
+    def fields(self) -> Json:
+        return {
+            "call_id": self.call_id,
+            "agent": self.agent,
+            "user": self.user,
+            "server": self.server,
+            "tool": self.tool,
+        }
+
+    @property
+    def holds_anything(self) -> bool:
+        """Whether other calls may be waiting on this one's settlement."""
+        return self.approval_id is not None or any(holds_slot for _, _, holds_slot in self.taken)
+
+
+@dataclass(frozen=True, slots=True)
+class TaintTerms:
+    """What the decision assumed about taint, and what the call does to it."""
+
+    version: int
+    assumed: bool | None  # None if the decision does not depend on taint.
+    causes: bool
+    already: bool
+    quiet: float
+
+
+@dataclass(frozen=True, slots=True)
+class Stale:
+    """Something that the decision rested on has changed. Nothing was taken: decide again."""
+
+    taint_version: int | None = None
+
+
+class Revoked:
+    pass
+
+
+def admit(
+    tx: Transaction,
+    ticket: Ticket,
+    caller: Caller,
+    claims: Sequence[Claim],
+    terms: TaintTerms | None,
+    fields: Json,
+    arguments: bytes,
+) -> Ticket | Stale | Revoked | Exceeded:
+    """Check everything, then take everything: the approval, the charge, the taint and the record commit together."""
+    if not tokens.still_valid(tx, caller):
+        return Revoked()
+    current = terms is None or terms.version == tx.version("taint")
+    if terms and not current and terms.assumed is not None and terms.assumed != taint.is_tainted(tx, caller.owner):
+        return Stale(tx.version("taint"))
+    counters = tx.buffer(Counters)
+    if exceeded := counters.check(claims, ticket.cost):
+        return exceeded
+    if ticket.approval_id and not ledger.use(tx, ticket.approval_id, ticket.call_id):
+        return Stale()
+    ticket.taken = counters.charge(claims, ticket.cost)
+    tx.buffer(_Running).opened.append(
+        {"call_id": ticket.call_id, "writer": tx.writer, "ticket": jsonio.dumps(ticket).decode()}
+    )
+    record(tx, "call.started", fields, arguments)
+    if terms and terms.causes and not (terms.already and current):
+        taint.taint(tx, caller.owner, terms.quiet, {"call_id": ticket.call_id, "tool": ticket.tool})
+    return ticket
+
+
+def settle(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Json) -> None:
+    """Record the outcome and free the slots. A call that was certainly not sent gets its charge and approval back."""
+    tx.buffer(_Running).closed.append({"id": ticket.call_id})
+    if not sent:
+        tx.buffer(Counters).refund(ticket.taken, ticket.cost)
+    if ticket.holds_anything:
+        tx.buffer(Counters).release(ticket.taken)
+    if ticket.approval_id and sent:
+        ledger.conclude(tx, ticket.approval_id, ticket.call_id, outcome)
+    elif ticket.approval_id:
+        ledger.give_back(tx, ticket.approval_id, ticket.call_id)
+    record(tx, "call.finished", {**ticket.fields, "outcome": outcome, "cost": ticket.cost if sent else 0, **fields})
+
+
+def settle_if_open(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Json) -> bool:
+    """`settle`, where an earlier try may have committed, or another writer may be at it too."""
+    still_open = bool(tx.db.execute(_CLOSE, {"id": ticket.call_id}).rowcount)
+    if still_open:
+        settle(tx, ticket, outcome, sent, fields)
+    return still_open
+
+
+def dead_writers(store: Store, db: Connection, own: str) -> list[str]:
+    """The writers that have calls running and whose lease has lapsed."""
+    others = db.execute(select(running.c.writer).where(running.c.writer != own).distinct()).scalars().all()
+    return [writer for writer in others if has_lapsed(store, db, writer)]
+
+
+def _tickets(tx: Transaction, writer: str) -> list[Ticket]:
+    stored = tx.db.execute(select(running.c.ticket).where(running.c.writer == writer).order_by(running.c.call_id))
+    tickets = [Ticket(**jsonio.loads(text)) for text in stored.scalars()]
+    for ticket in tickets:
+        ticket.cost = Decimal(ticket.cost)
+    return tickets
+
+
+def recover(tx: Transaction, writer: str) -> list[Ticket]:
+    """Nobody knows what became of a dead writer's calls. They keep their charge and their approval."""
+    fields = {"may_have_run": True, "detail": "The gateway stopped before it could record the outcome."}
+    return [ticket for ticket in _tickets(tx, writer) if settle_if_open(tx, ticket, "unknown", True, fields)]
+
+
+def undo_doubtful(tx: Transaction, under_way: Container[str]) -> None:
+    """An admission whose commit seemed to fail was not forwarded. If it did commit, give back what it took."""
+    for ticket in _tickets(tx, tx.writer):
+        if ticket.call_id not in under_way:
+            settle_if_open(tx, ticket, "unavailable", False, {"detail": "Its admission was in doubt."})
+
+
+class _Running:
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self.opened: list[dict[str, Any]] = []
+        self.closed: list[dict[str, Any]] = []
+
+    def flush(self) -> None:
+        if self.opened:
+            self._tx.db.execute(_OPEN, self.opened)
+        if self.closed:
+            self._tx.db.execute(_CLOSE, self.closed)

@@ -1,0 +1,106 @@
+"""Resolve, validate, decide: gathering the facts about a call, and handing them to the policy."""
+
+import asyncio
+import time
+
+from tollhouse.calls import refusal
+from tollhouse.calls.admission import TaintTerms
+from tollhouse.calls.call import Call
+from tollhouse.calls.paths import resolve_paths
+from tollhouse.calls.refusal import Refusal, Unknown
+from tollhouse.calls.taint import Taints
+from tollhouse.identity.caller import Owner
+from tollhouse.secrets.redact import Redactor
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.definitions import argument_fault
+from tollhouse.servers.offer import Route
+from tollhouse.servers.supervisor import Supervisor
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Decision, Facts, Provenance
+
+MAX_TRACED_OWNERS = 256
+LARGE = 16 * 2**10
+
+
+class Judge:
+    def __init__(self, catalogue: Catalogue, servers: Supervisor, taints: Taints, redactor: Redactor) -> None:
+        self._catalogue, self._servers, self._taints, self._redactor = catalogue, servers, taints, redactor
+        self._streaks: dict[Owner, tuple[str, int]] = {}
+        self._provenance: dict[Owner, Provenance] = {}
+
+    def route(self, call: Call) -> Route | None:
+        owner = call.caller.owner
+        view = self._catalogue.view(owner)
+        if call.kind == "resource":
+            return view.resource(call.name, self._catalogue.linked_by(owner, call.name))
+        return view.named(call.kind, call.name)
+
+    async def judge(self, call: Call) -> Decision:
+        """The decision on a call that may go on, with or without a person. Raises `Refusal` for any other."""
+        if (route := self.route(call)) is None:
+            await self._servers.first_tries(unlisted_only=True)
+            route = self.route(call)
+        call.route, call.generation = route, self._catalogue.generation
+        if route is None:
+            raise Unknown(call.kind, call.name, "default")
+        if not route.plan.visible:
+            raise Unknown(call.kind, call.name, route.plan.decide(Facts({})).rule)
+        call.size = len(dumped := jsonio.dumps(call.params))
+        if self._redactor.finds_credential(dumped):
+            raise refusal.denied("credentials", "it carries one of the gateway's own credentials.")
+        definition = route.target.definition
+        if call.kind == "tool" and definition and (fault := argument_fault(definition, call.arguments)):
+            raise refusal.invalid(fault)
+        call.decision = decision = await self.decide(call, route)
+        if decision.effect == "deny":
+            raise refusal.denied(decision.rule, decision.reason)
+        if call.channel.is_backlogged:
+            sentence = "Too many earlier results are still unread; read them, then try again."
+            raise Refusal("limited", sentence, rule="backlog", retry_after=1)
+        return decision
+
+    async def decide(self, call: Call, route: Route) -> Decision:
+        plan, owner = route.plan, call.caller.owner
+        facts = Facts(call.arguments, call.caller.user)
+        if paths := plan.paths(call.arguments):
+            facts.resolved = await asyncio.to_thread(resolve_paths, paths)
+        facts.now = time.time()
+        known = self._taints.known
+        facts.tainted = call.tainted = known.until.get(owner, 0) > facts.now
+        call.taint_version = known.version
+        if plan.counts_repeats and (streak := self._streaks.get(owner)) and streak[0] == call.key:
+            facts.repeats = streak[1]
+        # A long command or query can take the policy a good part of a second, and other calls must not wait for that.
+        return await asyncio.to_thread(plan.decide, facts) if call.size > LARGE else plan.decide(facts)
+
+    def taint_terms(self, call: Call) -> TaintTerms | None:
+        assert call.route is not None and call.decision is not None
+        heeds, causes = call.route.plan.heeds_taint, call.decision.taints
+        if not heeds and not causes:
+            return None
+        return TaintTerms(call.taint_version, call.tainted if heeds else None, causes, call.tainted, self.quiet(call))
+
+    def quiet(self, call: Call) -> float:
+        agent = self._catalogue.settings.config.agents.get(call.caller.name)
+        return agent.taint.quiet if agent else 0
+
+    def admitted(self, call: Call) -> None:
+        """Count identical writes in a row. Any other call ends the streak, and so does a person's approval."""
+        assert call.route is not None
+        key, count = self._streaks.pop(call.caller.owner, ("", 0))
+        if call.route.plan.counts_repeats and call.approval is None:
+            self._streaks[call.caller.owner] = call.key, count + 1 if key == call.key else 1
+
+    def remember(self, call: Call, body: Json) -> None:
+        """Keep an untrusted result's values, to say later where an argument came from."""
+        assert call.route is not None
+        memory = self._provenance.pop(call.caller.owner, None) or Provenance()
+        memory.remember(call.id, call.route.target.tool.exposed, body)
+        self._provenance[call.caller.owner] = memory
+        if len(self._provenance) > MAX_TRACED_OWNERS:
+            del self._provenance[next(iter(self._provenance))]
+
+    def trace(self, call: Call) -> list[Json]:
+        memory = self._provenance.get(call.caller.owner)
+        return list(self._redactor.for_storage(memory.trace(call.arguments))) if memory else []

@@ -1,0 +1,212 @@
+"""The call path. Nothing reaches a server on an agent's behalf except through `Pipeline.run`."""
+
+import asyncio
+import logging
+import time
+
+from tollhouse.calls import eras, refusal
+from tollhouse.calls.call import Call
+from tollhouse.calls.forward import Forward
+from tollhouse.calls.holding import Holding
+from tollhouse.calls.judge import Judge
+from tollhouse.calls.records import Records
+from tollhouse.calls.refusal import CHECK_FIRST, Cancelled, ComeBack, Refusal
+from tollhouse.errors import StoreError
+from tollhouse.observe.metrics import Metrics
+from tollhouse.secrets.redact import Redactor
+from tollhouse.secrets.screen import screen
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.definitions import MAX_URI
+from tollhouse.servers.link import Link
+from tollhouse.servers.offer import Route
+from tollhouse.servers.supervisor import Supervisor
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.transport import NotSent
+from tollhouse_adapters.tasks import wait_for_event
+
+log = logging.getLogger("tollhouse")
+MAX_PASSES = 20
+UNTRUSTED_KEY = "tollhouse/untrusted"
+
+
+class Pipeline:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        servers: Supervisor,
+        judge: Judge,
+        holding: Holding,
+        records: Records,
+        redactor: Redactor,
+        metrics: Metrics,
+    ) -> None:
+        self.catalogue, self.servers, self.judge = catalogue, servers, judge
+        self.holding, self.records, self.redactor, self.metrics = holding, records, redactor, metrics
+        self.calls: set[Call] = set()
+
+    async def run(self, call: Call) -> None:
+        """Take an authenticated call to its one end: a record, and an answer."""
+        self.calls.add(call)
+        task = call.task = asyncio.current_task()
+        ending: Json | Refusal
+        try:
+            link = await self._admit(call)
+            ending = await self._forward(call, link)
+        except Refusal as why:
+            ending = why
+        except asyncio.CancelledError:
+            assert task is not None
+            task.uncancel()
+            ending = call.interruption or Cancelled("The gateway is stopping.")
+        except Exception as error:
+            ending = _failure(call, error)
+        call.task = None
+        try:
+            await self._conclude(call, ending)
+        finally:
+            self.calls.discard(call)
+
+    async def _admit(self, call: Call) -> Link:
+        """Whatever makes a call wait also makes it be judged again, so it is admitted on a decision that is current."""
+        link, owner, began = None, call.caller.owner, time.monotonic()
+        for _ in range(MAX_PASSES):
+            decision = await self.judge.judge(call)
+            assert call.route is not None
+            if self.holding.closing:
+                raise refusal.unavailable("the gateway is stopping", 5)
+
+            # A call that has waited for an approval uses it even if it is no longer needed: it runs at most once.
+            if (decision.effect == "ask" or call.approval_id) and not self._is_approved(call):
+                await self._hold(call, began)
+                continue
+
+            server = call.route.target.tool.server
+            if not (open_link := self.servers.open_link(server, owner)):
+                if link is None or link.connection is None or self.servers.servers[server] is not link.server:
+                    link = await self._connect(call, server)
+                    continue
+                open_link = link  # Connected, and its lists were waited for.
+
+            open_link.calls += 1
+            try:
+                if call.generation == self.catalogue.generation and await self.records.admit(call):
+                    self.judge.admitted(call)
+                    return open_link
+            finally:
+                open_link.calls -= 1
+            call.approval = None
+        raise refusal.unavailable("the gateway's policy or tools keep changing", 1)
+
+    def _is_approved(self, call: Call) -> bool:
+        assert call.route is not None and call.decision is not None
+        terms = {"fingerprint": call.route.target.fingerprint, "cost": call.decision.cost, "asks": call.decision.asks}
+        return call.approval is not None and call.approval.covers(terms)
+
+    async def _hold(self, call: Call, began: float) -> None:
+        assert call.decision is not None
+        if call.method in ("completion/complete", "resources/subscribe"):
+            raise refusal.denied(call.decision.rule, "reading here needs approval, which this request cannot wait for.")
+        config, start = self.catalogue.settings.config, time.perf_counter()
+        try:
+            call.approval = await self.holding.approval(call, config, began + config.approvals.hold)
+        finally:
+            call.waited += time.perf_counter() - start
+
+    async def _connect(self, call: Call, server: str) -> Link:
+        """Before admission, so that a server that cannot start costs neither budget nor approval."""
+        start = time.perf_counter()
+        try:
+            async with asyncio.timeout(max(self.catalogue.settings.config.servers[server].timeout, 10)):
+                return await self.servers.link(server, call.caller.owner)
+        except NotSent as error:
+            raise refusal.unavailable(f"the server `{server}` {error}", error.retry_after) from None
+        except TimeoutError:
+            raise refusal.unavailable(f"the server `{server}` is still starting", 5) from None
+        finally:
+            call.waited += time.perf_counter() - start
+
+    async def _forward(self, call: Call, link: Link) -> Json:
+        assert call.decision is not None
+        forward, start = Forward(self, call, link), time.perf_counter()
+        link.calls += 1
+        try:
+            body = await forward.run()
+            call.task = None  # The outcome is known: nothing may turn it into a cancellation now.
+            if not link.listed.is_set():  # The call changed a list. Its caller should find that when it next looks.
+                await wait_for_event(link.listed, 1)
+        finally:
+            link.calls, link.used = link.calls - 1, time.monotonic()
+            call.waited += (took := time.perf_counter() - start)
+            self.metrics.forwarded(link.server.name, took)
+        body = eras.for_client(screen(self.redactor, body), call.method, call.channel.modern, forward.modern_server)
+        self._remember_links(call, link.server.name, wire.member(body, "result"))
+        if call.decision.untrusted:
+            self.judge.remember(call, body)
+            if result := body.get("result"):
+                result["_meta"] = {**wire.member(result, "_meta"), UNTRUSTED_KEY: True}
+        return body
+
+    async def _conclude(self, call: Call, ending: Json | Refusal) -> None:
+        why = ending if isinstance(ending, Refusal) else None
+        if isinstance(ending, Refusal):
+            outcome = ending.status
+            if call.sent:
+                ending.facts["may_have_run"] = True
+            body = _refusal_body(self.redactor, ending, call)
+        else:
+            outcome = "tool_error" if "error" in ending or ending["result"].get("isError") is True else "ok"
+            body = ending
+        await self.records.keep_taint(call)
+        if call.ticket is not None:
+            await self.records.finished(call, outcome, why)
+            call.closes = call.ticket.approval_id if call.sent else None
+        elif why is not None and not isinstance(why, ComeBack):
+            await self.records.refused(call, why)
+        if not isinstance(why, ComeBack):
+            self.metrics.concluded(call, outcome)
+        if await call.channel.deliver(body) and body and call.closes:
+            self.records.close_approval(call.closes)
+
+    async def clear_round(self, call: Call, asked: list[str]) -> None:
+        """Before the client's answers go to the server: is the call still allowed, and is the round on record?"""
+        decision = await self.judge.decide(call, self.confirm_target(call))
+        if decision.effect == "deny":
+            raise refusal.denied(decision.rule, decision.reason)
+        await self.records.continued(call, asked)
+
+    def confirm_target(self, call: Call) -> Route:
+        """The call's route under the policy now in force. The tool must still be the one that was judged."""
+        route = self.judge.route(call)
+        if route is None or call.route is None or route.target.fingerprint != call.route.target.fingerprint:
+            changed = Refusal("unknown", f"The tool changed during the call: {CHECK_FIRST}")
+            raise changed if call.sent else refusal.unavailable("its tool has changed")
+        return route
+
+    def _remember_links(self, call: Call, server: str, result: Json) -> None:
+        """A URI that a server hands out must lead back to that server."""
+        blocks = result.get("content") or result.get("contents") or result.get("messages")
+        for block in blocks if type(blocks) is list else ():
+            if type(block) is dict and block.get("type") != "text":
+                inner = wire.member(block, "content") or block
+                uri = inner.get("uri", wire.member(inner, "resource").get("uri"))
+                if type(uri) is str and len(uri) <= MAX_URI:
+                    self.catalogue.remember_link(call.caller.owner, uri, server)
+
+
+def _refusal_body(redactor: Redactor, why: Refusal, call: Call) -> Json | None:
+    why.sentence = screen(redactor, why.sentence)
+    body = why.body(call.method, call.id, call.channel.modern)
+    if body and "result" in body and call.channel.modern:
+        body["result"].setdefault("resultType", "complete")
+    return body
+
+
+def _failure(call: Call, error: Exception) -> Refusal:
+    """Closed on error: whatever went wrong, the call goes no further."""
+    expected = isinstance(error, StoreError)
+    log.error("a call failed: %s", error, exc_info=None if expected else error, extra={"call_id": call.id})
+    cause = "the gateway cannot write its record" if expected else "the gateway failed"
+    if call.sent:
+        return Refusal("unknown", f"The call was cut off because {cause}: {CHECK_FIRST}", detail=str(error))
+    return refusal.unavailable(cause, 5, detail=str(error))

@@ -1,0 +1,57 @@
+"""The `tollhouse` command. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tollhouse import __version__
+from tollhouse.cli import approvals, audit, running, secrets, servers, tokens
+from tollhouse.errors import TollhouseError
+from tollhouse.text import visible
+
+app = typer.Typer(
+    help="A gateway between AI agents and their MCP servers. Try `tollhouse demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(running.demo)
+app.command()(running.serve)
+app.command()(running.stdio)
+app.command()(tokens.login)
+app.add_typer(tokens.app, name="token")
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(approvals.taint_app, name="taint")
+app.add_typer(audit.app, name="audit")
+app.add_typer(servers.app, name="servers")
+app.add_typer(servers.pins_app, name="pins")
+app.add_typer(secrets.app, name="secret")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tollhouse {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    config: Annotated[Path | None, typer.Option(help="The config file. It may also follow the command.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    if config is not None:
+        os.environ["TOLLHOUSE_CONFIG"] = str(config)
+
+
+def main() -> None:
+    try:
+        app()
+    except TollhouseError as error:
+        sys.exit("error: " + visible(str(error), keep="\n"))
+    except Exception as error:
+        if os.environ.get("TOLLHOUSE_DEBUG"):
+            raise
+        sys.exit(f"error: {type(error).__name__}: {visible(str(error))}. Set TOLLHOUSE_DEBUG=1 for a traceback.")

@@ -1,0 +1,82 @@
+"""What commands share: their options, the store, and output that is safe on a terminal."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tollhouse.text import visible
+
+if TYPE_CHECKING:
+    from tollhouse.audit.actor import Actor
+    from tollhouse.config.settings import Settings
+    from tollhouse.secrets.keys import MasterKey
+    from tollhouse.store.database import Store
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", help="The config file. Default: TOLLHOUSE_CONFIG, else the user's config directory."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclass
+class Installation:
+    """Commands act on the store directly, as the OS user, whether or not a gateway is running."""
+
+    settings: "Settings"
+    store: "Store"
+    actor: "Actor"
+
+    @cached_property
+    def key(self) -> "MasterKey":
+        from tollhouse.secrets.keys import open_key
+
+        return open_key(self.store, self.settings.key_file)
+
+
+@contextmanager
+def installation(config: Path | None, *, whole: bool = False) -> Iterator[Installation]:
+    """With `whole`, the command needs all of the config. Without, only where the store is."""
+    from tollhouse.audit.actor import Actor
+    from tollhouse.config.settings import find_config, load, load_location
+    from tollhouse.store.database import Store
+
+    settings = (load if whole else load_location)(find_config(config))
+    with closing(Store(settings.state_dir)) as store:
+        yield Installation(settings, store, Actor.operator())
+
+
+def say(text: str = "") -> None:
+    print(visible(text, keep="\n"))
+
+
+def note(text: str) -> None:
+    """For the person, not for a pipe."""
+    print(visible(text, keep="\n"), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    from tollhouse_adapters import jsonio
+
+    say(jsonio.pretty(value))
+
+
+def print_table(items: Sequence[dict[str, Any]], columns: Sequence[str], empty: str) -> None:
+    rows = [[visible("-" if item[name] in (None, "") else str(item[name])) for name in columns] for item in items]
+    rows.insert(0, [name.upper() for name in columns])
+    widths = [max(len(row[index]) for row in rows) for index in range(len(columns))]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
+    print("\n".join(lines) if items else empty)
+
+
+def print_items(items: Sequence[dict[str, Any]], as_json: bool, columns: Sequence[str], empty: str) -> None:
+    if as_json:
+        print_json({"items": items})
+    else:
+        print_table(items, columns, empty)

@@ -1,0 +1,72 @@
+"""Commands that keep running."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tollhouse.cli.common import ConfigOption
+from tollhouse.errors import TollhouseError
+
+if TYPE_CHECKING:
+    from tollhouse.gateway import Gateway
+
+
+def serve(
+    config: ConfigOption = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="`debug` logs every call.")
+    ] = "info",
+    log_format: Annotated[
+        Literal["auto", "json", "text"], typer.Option(help="`auto`: text on a terminal, else JSON.")
+    ] = "auto",
+) -> None:
+    """Run the gateway."""
+    from tollhouse import serve as process
+    from tollhouse.config.settings import find_config
+
+    process.serve(find_config(config), _greet, log_level, log_format)
+
+
+async def _greet(gateway: "Gateway") -> None:
+    """Until somebody has signed in, every start offers a way in."""
+    from tollhouse.audit.actor import Actor
+    from tollhouse.identity import tokens
+
+    print(f"Agents connect to {gateway.base_url}/mcp", flush=True)
+    if not await gateway.store.fetch(tokens.anyone_signed_in):
+        actor = Actor(Actor.operator().name, "gateway")
+        link = await gateway.writer.submit(
+            lambda tx: tokens.sign_in_link(tx, actor, "admin", actor.name, gateway.base_url)
+        )
+        print(f"Sign in to the console (once, within 15 minutes): {link}", flush=True)
+
+
+def demo(
+    config: ConfigOption = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8750 if it is free, else any.")] = None,
+) -> None:
+    """Run everything on sample data, with a scripted agent whose write waits for you.
+
+    The demo has a config and a store of its own, in a temporary directory. It never reads or changes yours.
+    """
+    from tollhouse.demo.run import run
+
+    run(port)
+
+
+def stdio(config: ConfigOption = None) -> None:
+    """Serve a client that can only launch a command, from TOLLHOUSE_URL and TOLLHOUSE_TOKEN.
+
+    This runs on the agent's side, and reads no config.
+    """
+    import asyncio
+
+    from tollhouse_adapters.bridge import Bridge
+
+    url, token = os.environ.get("TOLLHOUSE_URL", "").strip(), os.environ.get("TOLLHOUSE_TOKEN", "").strip()
+    if not url.startswith(("http://", "https://")):
+        raise TollhouseError("Set TOLLHOUSE_URL to the gateway's address, such as http://127.0.0.1:8750.")
+    if not token or not token.isprintable():
+        raise TollhouseError("Set TOLLHOUSE_TOKEN to an agent's token, from `tollhouse token create --agent NAME`.")
+    asyncio.run(Bridge(url.rstrip("/").removesuffix("/mcp") + "/mcp", token).run())

@@ -1,0 +1,50 @@
+"""Stored secrets."""
+
+import getpass
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, note, print_items
+
+app = typer.Typer(help="Encrypted values for ${secret:NAME} in the config.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument()]
+
+
+@app.command("set")
+def set_(name: Name, config: ConfigOption = None) -> None:
+    """Store a secret read from stdin. Servers that use it restart with the new value."""
+    from tollhouse.config.document import decode
+    from tollhouse.secrets import vault
+    from tollhouse.secrets.redact import MIN_LENGTH
+
+    with installation(config) as site:
+        key = site.key
+        if sys.stdin.isatty():
+            value = getpass.getpass(f"Value of {name}: ")
+        else:
+            value = decode(Path("stdin"), sys.stdin.buffer.read(4 * vault.MAX_BYTES)).rstrip("\r\n")
+        site.store.write(lambda tx: vault.put(tx, key, site.actor, name, value))
+    short = f" It is under {MIN_LENGTH} characters, so it is not masked if a server echoes it."
+    note(f"Stored. Use it as ${{secret:{name}}}.{short if len(value) < MIN_LENGTH else ''}")
+
+
+@app.command("list")
+def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the names. No command prints a value."""
+    from tollhouse.secrets import vault
+
+    with installation(config) as site:
+        print_items(site.store.read(vault.listing), as_json, ("name", "updated"), "There are no secrets.")
+
+
+@app.command()
+def delete(name: Name, config: ConfigOption = None) -> None:
+    """Remove a secret."""
+    from tollhouse.secrets import vault
+
+    with installation(config) as site:
+        site.store.write(lambda tx: vault.remove(tx, site.actor, name))
+    note("Deleted.")

@@ -1,0 +1,62 @@
+"""Servers' health, and changes to what they offer."""
+
+from typing import Annotated
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, print_items, print_json, say
+from tollhouse.text import visible
+
+app = typer.Typer(help="The servers behind the gateway.", no_args_is_help=True)
+pins_app = typer.Typer(help="Tools and instructions that changed and wait for review.", no_args_is_help=True)
+STDERR_SHOWN = 5
+
+
+@app.command("list")
+def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show each server's status, what is withheld from its lists, and its last stderr lines."""
+    from tollhouse.servers import status
+
+    with installation(config, whole=True) as site:
+        items = site.store.read(lambda db: status.latest(site.store, db, list(site.settings.config.servers)))
+    columns = ("name", "status", "transport", "protocol", "tools", "connections")
+    print_items(items, as_json, columns, "The config has no servers.")
+    for item in () if as_json else items:
+        lines = [f"error: {item['error']}"] if item["error"] else []
+        lines += item["problems"] + [f"stderr: {line}" for line in item["stderr"][-STDERR_SHOWN:]]
+        if lines:
+            print(f"\n{visible(item['name'])}:", *(f"  {visible(line)}" for line in lines), sep="\n")
+
+
+@pins_app.command("list")
+def list_pins(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show each change as a diff."""
+    from tollhouse.servers import pins
+
+    with installation(config) as site:
+        changes = site.store.read(pins.withheld)
+    if as_json:
+        print_json({"items": changes})
+        return
+    for change in changes:
+        what = "instructions" if change["tool"] is None else f"tool {change['tool']}"
+        say(f"{change['server']}: {change['status']} {what} (digest {change['digest'][:16]})\n{change['diff']}\n")
+    say("To accept: tollhouse pins accept SERVER [TOOL]..." if changes else "No change is waiting.")
+
+
+@pins_app.command()
+def accept(
+    server: Annotated[str, typer.Argument()],
+    tools: Annotated[list[str] | None, typer.Argument(help="By the server's own names. Default: every change.")] = None,
+    digest: Annotated[
+        list[str] | None, typer.Option(help="Accept only the diff that was listed with this digest.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Serve a server's changed or new tools again."""
+    from tollhouse.servers import pins
+
+    with installation(config) as site:
+        accepted = site.store.write(lambda tx: pins.accept(tx, site.actor, server, tools or [], digest or []))
+    for change in accepted:
+        say(f"Accepted {change['tool'] or 'the instructions'} of {server} (digest {change['digest'][:16]}).")

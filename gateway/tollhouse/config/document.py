@@ -1,0 +1,180 @@
+"""A YAML file as plain values, with the line of each, so that any later error can point at its place."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from tollhouse.errors import TollhouseError
+
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 500_000  # After aliases are expanded.
+MAX_DEPTH = 40
+Where = tuple[str | int, ...]
+_TAG = "tag:yaml.org,2002:"
+
+
+class ConfigError(TollhouseError):
+    pass
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    value: Any
+    lines: dict[Where, int]
+
+    def line(self, where: Where) -> int:
+        while where and where not in self.lines:
+            where = where[:-1]
+        return self.lines.get(where, 1)
+
+    def describe(self, where: Where, message: str) -> str:
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
+        return f"{self.path}:{self.line(where)}: {place + ': ' if place else ''}{message}"
+
+    def error(self, where: Where, message: str) -> ConfigError:
+        return ConfigError(self.describe(where, message))
+
+
+def read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise ConfigError(f"There is no config at {path}. Write one there, or name one with --config.") from None
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path}: is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    return data
+
+
+def decode(path: Path, data: bytes) -> str:
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def parse(path: Path, data: bytes) -> Document:
+    text = decode(path, data)
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        raise ConfigError(_syntax_error(path, error)) from None
+    except YAMLError as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        raise ConfigError(f"{path}:{line}: a control character is not allowed here. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError(f"{path}:1: is nested deeper than {MAX_DEPTH} levels.") from None
+    builder = _Builder(path)
+    return Document(path, None if root is None else builder.build(root, ()), builder.lines)
+
+
+def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
+    # The parser's own message quotes the line, which may hold a key.
+    problem = error.problem or "syntax error"
+    if "\\t" in problem:
+        fix = "Indent with spaces, not tabs."
+    elif "alias" in problem or "alias" in (error.context or ""):
+        fix = 'Put a value that starts with * in quotes, as in "*:read".'
+    elif "'{'" in problem:
+        fix = 'Inside [...] or {...}, put a reference in quotes, as in "${env:NAME}".'
+    elif "escape" in problem:
+        fix = "Put text with backslashes in single quotes."
+    else:
+        fix = "Check the indentation, brackets and quotes."
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    start = error.context_mark.line + 1 if error.context_mark else line
+    context = f" ({error.context}, from line {start})" if start != line else ""
+    return f"{path}:{line}: not valid YAML: {problem}{context}. {fix}"
+
+
+class Number(Decimal):
+    """A number that remembers its spelling, for places that want text: `1.10` in `args` is not `1.1`."""
+
+    text: str
+
+
+class Integer(int):
+    text: str
+
+
+class _Builder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lines: dict[Where, int] = {}
+        self._count = 0
+
+    def _error(self, node: Node, message: str) -> ConfigError:
+        return ConfigError(f"{self.path}:{node.start_mark.line + 1}: {message}")
+
+    def build(self, node: Node, where: Where, merges: int = 0) -> Any:
+        self._count += 1
+        if self._count > MAX_VALUES or len(where) + merges > MAX_DEPTH:
+            raise self._error(node, f"the config holds over {MAX_VALUES} values or {MAX_DEPTH} levels.")
+        self.lines.setdefault(where, node.start_mark.line + 1)
+        if not str(node.tag).startswith(_TAG):
+            raise self._error(node, f"the tag {node.tag} is not known. Put a value that starts with ! in quotes.")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, where, merges)
+        if isinstance(node, SequenceNode):
+            return [self.build(item, (*where, index), merges) for index, item in enumerate(node.value)]
+        return self._scalar(node)
+
+    def _mapping(self, node: MappingNode, where: Where, merges: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: list[Node] = []
+        for key_node, value in node.value:
+            key = key_node.value
+            if not isinstance(key, str):
+                raise self._error(key_node, "a key must be plain text. Put text with braces or brackets in quotes.")
+            if key_node.tag == _TAG + "merge":
+                merged += value.value if isinstance(value, SequenceNode) else [value]
+            elif key in own:
+                first = self.lines[(*where, key)]
+                raise self._error(key_node, f"`{key}` is already set on line {first}. Join the two, or remove one.")
+            else:
+                self.lines.setdefault((*where, key), key_node.start_mark.line + 1)
+                own[key] = self.build(value, (*where, key), merges)
+        for source in merged:
+            if not isinstance(source, MappingNode):
+                raise self._error(source, "`<<` takes a mapping or a list of mappings.")
+            own = self.build(source, where, merges + 1) | own
+        return own
+
+    def _scalar(self, node: Node) -> Any:
+        kind, text = str(node.tag).removeprefix(_TAG), node.value
+        if kind == "null":
+            return None
+        if kind == "bool":
+            return text.lower() in ("true", "yes", "on", "y")
+        number: Integer | Number
+        if kind == "int" and re.fullmatch(r"[-+]?\d[\d_]{0,300}(?<!_)", text) and "__" not in text:
+            number = Integer(text)
+        elif kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", text):
+            number = Number(text)
+        else:
+            return text
+        if str(number) == text:
+            return int(number) if kind == "int" else Decimal(number)
+        number.text = text
+        return number
+
+
+def plain(value: Any) -> Any:
+    """A value with ordinary numbers, as JSON would give it."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return Decimal(value) if isinstance(value, Number) else int(value) if isinstance(value, Integer) else value

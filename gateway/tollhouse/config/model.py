@@ -1,0 +1,188 @@
+"""Every key that the config accepts. A key that is not here is an error."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from tollhouse.config.document import plain
+from tollhouse.config.values import (
+    BaseUrl,
+    Count,
+    Listen,
+    Money,
+    Name,
+    Networks,
+    Origins,
+    Size,
+    Text,
+    Texts,
+    is_loopback,
+    split_listen,
+)
+from tollhouse_policies import PACKS, Agent, Duration, RuleEntry, SelectorList, ToolLabels, parse_duration, suggest
+
+CALENDAR = ("day", "week", "month", "total")
+Period = Annotated[Duration, Field(gt=0, le=366 * 86400)]
+_PROTOCOL_HEADERS = re.compile(r"(?i)mcp-.*|accept|content-(type|length)|transfer-encoding|connection|last-event-id")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ToolConfig(ToolLabels):
+    rename: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$", description="The whole name that agents see.")
+
+
+class ServerConfig(Section):
+    command: Text | None = Field(None, min_length=1, description="The program of a stdio server.")
+    args: tuple[Text, ...] = ()
+    env: dict[Text, Text] = Field({}, description="The child gets these and a minimal base, nothing else.")
+    cwd: Text | None = Field(None, description="Default: the config's directory.")
+    url: Text | None = Field(None, description="The address of an HTTP server.")
+    transport: Literal["http", "sse"] = "http"
+    headers: dict[Text, Text] = {}
+    proxy: Text | None = Field(None, description="Default: HTTPS_PROXY, HTTP_PROXY and NO_PROXY.")
+    ca_file: Text | None = Field(None, description="Certificates to trust beside the system's.")
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    prefix: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{0,32}$", description="Default: the name and `__`.")
+    timeout: Period = Field(300.0, description="The deadline of one call.")
+    start_timeout: Period = 60.0
+    idle_timeout: Period = 1800.0
+    shared: bool = Field(False, description="One process or session for all agents and users.")
+    sampling: bool = False
+    elicitation: bool = True
+    roots: Literal["calls", "always", "never"] = Field("calls", description="When it may ask for a client's roots.")
+    pin: bool = Field(True, description="Changed and new tools wait for review.")
+    pack: str | None = Field(None, description="Ready-made labels for a well-known server.")
+    trust_hints: bool = Field(False, description="Whether its own readOnlyHint earns the `read` trait.")
+    tools: dict[Text, ToolConfig] = {}
+
+    @field_validator("pack")
+    @classmethod
+    def _known_pack(cls, pack: str | None) -> str | None:
+        if pack is not None and pack not in PACKS:
+            raise ValueError(
+                f"there is no such pack.{suggest(pack, PACKS) or ' Choose from ' + ', '.join(PACKS) + '.'}"
+            )
+        return pack
+
+    @field_validator("headers")
+    @classmethod
+    def _own_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name in headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError(f"`{name}` is not a header name.")
+            if _PROTOCOL_HEADERS.fullmatch(name):
+                raise ValueError(f"the gateway sets `{name}` itself. Remove it.")
+        return headers
+
+    @field_validator("env")
+    @classmethod
+    def _variable_names(cls, env: dict[str, str]) -> dict[str, str]:
+        if any(not name or "=" in name for name in env):
+            raise ValueError("a variable's name cannot be empty or hold `=`. Write NAME: value.")
+        return env
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either `command` (a stdio server) or `url` (an HTTP server).")
+        foreign = ("args", "env", "cwd") if self.url else ("transport", "headers", "proxy", "ca_file")
+        for key in foreign:
+            if key in self.model_fields_set:
+                raise ValueError(f"`{key}` has no effect on a server with `{'url' if self.url else 'command'}`.")
+        if self.transport == "sse" and self.protocol == "modern":
+            raise ValueError("the `sse` transport has no modern revision. Remove `protocol`.")
+        if self.shared and self.roots == "always":
+            raise ValueError("a `shared` server has no one client whose roots it could keep. Use `roots: calls`.")
+        return self
+
+
+class AgentConfig(Agent):
+    sampling: bool = Field(True, description="Whether servers that may sample can do so through this agent.")
+    elicitation: bool = Field(True, description="Whether servers can put questions to this agent's user.")
+
+
+class LimitConfig(Section):
+    name: Name
+    agents: Texts | None = None
+    tools: SelectorList | None = None
+    scope: Literal["agent", "user", "all"] = Field("agent", description="Whose count it is.")
+    calls: Count | None = None
+    spend: Money | None = None
+    concurrent: Count | None = None
+    per: Text | None = Field(None, description="A rolling duration, `day`, `week`, `month` or `total`.")
+
+    @field_validator("per")
+    @classmethod
+    def _known_period(cls, per: str | None) -> str | None:
+        try:
+            if per is None or per in CALENDAR or parse_duration(per) > 0:
+                return per
+        except ValueError:
+            pass
+        raise ValueError(f"must be a duration such as 1m or 24h, or one of {', '.join(CALENDAR)}.")
+
+    @model_validator(mode="after")
+    def _binds(self) -> Self:
+        counted = self.calls is not None or self.spend is not None
+        if not counted and self.concurrent is None:
+            raise ValueError("a limit needs `calls`, `spend` or `concurrent`.")
+        if counted != (self.per is not None):
+            raise ValueError("`calls` and `spend` need `per`, such as `per: day`; `concurrent` takes none.")
+        if any(chosen is not None and not chosen for chosen in (self.agents, self.tools)):
+            raise ValueError("an empty `agents` or `tools` selects no call. Leave it out to select all.")
+        return self
+
+
+class ApprovalsConfig(Section):
+    hold: Annotated[Duration, Field(ge=0, le=86400)] = Field(45.0, description="How long a request waits.")
+    expire: Period = Field(3600.0, description="How long an approval lasts, from its creation.")
+    max_pending: Count = Field(50, description="For each agent and user.")
+
+
+class PolicyTest(Section):
+    name: Text | None = None
+    agent: Text
+    tool: Text
+    args: Annotated[dict[str, Any], BeforeValidator(plain)] = {}
+    user: Text = ""
+    tainted: bool = False
+    expect: Literal["allow", "ask", "deny"]
+    rule: Text | None = Field(None, description="The rule that must give that effect.")
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    listen: Listen = "127.0.0.1:8750"
+    public_url: BaseUrl | None = Field(None, description="Feeds the Host check and every URL.")
+    state_dir: Text | None = Field(None, description="Default: the user's data directory.")
+    master_key_file: Text | None = Field(None, description="Default: master.key in the user's config directory.")
+    allowed_origins: Origins = Field((), description="Web pages that may call /mcp.")
+    trusted_proxies: Networks = Field((), description="Peers whose X-Forwarded-For is believed.")
+    max_request_size: Size = 16 * 2**20
+    max_result_size: Size = 32 * 2**20
+    max_processes: Annotated[Count, Field(ge=1)] = 128
+    keepalive: Period = Field(15.0, description="The longest silence on a stream.")
+    shutdown_timeout: Annotated[Duration, Field(ge=0)] = Field(10.0, description="How long SIGTERM lets calls run on.")
+    servers: dict[Name, ServerConfig] = {}
+    agents: dict[Name, AgentConfig] = {}
+    rules: tuple[RuleEntry, ...] = ()
+    limits: tuple[LimitConfig, ...] = ()
+    approvals: ApprovalsConfig = ApprovalsConfig.model_validate({})
+    tests: tuple[PolicyTest, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_sections(cls, value: Any) -> Any:
+        """A section whose entries are all commented out is an empty one."""
+        sections = ("servers", "agents", "rules", "limits", "approvals", "tests")
+        if not isinstance(value, dict):
+            return value
+        return {key: item for key, item in value.items() if item is not None or key not in sections}
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(split_listen(self.listen)[0])

@@ -1,0 +1,83 @@
+"""`${secret:NAME}`, `${env:NAME}` and `${file:PATH}` in the values that say how to reach a server."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tollhouse.config.document import Document, Where, decode
+from tollhouse_policies import suggest
+
+MAX_FILE_BYTES = 2**16
+KINDS = ("secret", "env", "file")
+SERVER_KEYS = ("command", "args", "env", "cwd", "url", "headers", "proxy", "ca_file")
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)(\}?)")
+
+
+def takes_references(where: Where) -> bool:
+    return len(where) > 2 and where[0] == "servers" and where[2] in SERVER_KEYS
+
+
+def _texts(value: Any, where: Where = ()) -> Iterator[tuple[Where, str]]:
+    if isinstance(value, str):
+        yield where, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*where, key))
+
+
+def check(document: Document) -> None:
+    """Refuse a reference that is misspelt, or that stands where it would stay literal text."""
+    for where, text in _texts(document.value):
+        for found in _REFERENCE.finditer(text):
+            if found[1] is None:
+                continue
+            kind, colon, name = found[1].partition(":")
+            if not takes_references(where):
+                if colon and kind in KINDS and where[0] != "tests":
+                    raise document.error(where, f"references work only in a server's {', '.join(SERVER_KEYS)}.")
+            elif kind not in KINDS or not name or not found[2]:
+                hint = suggest(kind, KINDS) if colon else ""
+                raise document.error(
+                    where,
+                    f"a reference is ${{env:NAME}}, ${{secret:NAME}} or ${{file:PATH}}.{hint} A literal ${{ is $${{.",
+                )
+
+
+class Resolver:
+    """Fills references in, and remembers the values: they are the gateway's credentials."""
+
+    def __init__(self, document: Document, secret: Callable[[str], str | None]) -> None:
+        self._document = document
+        self._secret = secret
+        self.credentials: set[str] = set()
+
+    def fill(self, where: Where, text: str) -> str:
+        return _REFERENCE.sub(lambda found: self._value(where, found[1]) if found[1] else "${", text)
+
+    def _value(self, where: Where, reference: str) -> str:
+        kind, _, name = reference.partition(":")
+        if kind == "file":
+            value: str | None = self._file(where, self._document.path.parent / os.path.expanduser(name))
+        else:
+            value = os.environ.get(name) if kind == "env" else self._secret(name)
+        if value is None:
+            fix = "Set it where the gateway starts." if kind == "env" else f"Run `tollhouse secret set {name}`."
+            raise self._document.error(where, f"${{{reference}}} is not set. {fix}")
+        if "\0" in value:
+            raise self._document.error(where, f"${{{reference}}} holds a NUL character.")
+        # A directory or a search path from the environment is no secret, and masking it would break every path.
+        if kind != "env" or not any(part.startswith("/") and os.path.exists(part) for part in value.split(":")):
+            self.credentials.add(value)
+        return value
+
+    def _file(self, where: Where, path: Path) -> str:
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise self._document.error(where, f"{path} cannot be read: {error.strerror}.") from None
+        if len(data) > MAX_FILE_BYTES:
+            raise self._document.error(where, f"{path} is larger than the limit of {MAX_FILE_BYTES} bytes.")
+        return decode(path, data).strip()

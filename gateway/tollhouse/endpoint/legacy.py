@@ -1,0 +1,168 @@
+"""The four revisions that begin with `initialize`. The gateway answers the handshake itself."""
+
+import asyncio
+from collections.abc import Hashable
+
+from tollhouse.calls.call import Call
+from tollhouse.calls.pipeline import Pipeline
+from tollhouse.calls.refusal import Cancelled
+from tollhouse.endpoint import methods
+from tollhouse.endpoint.channel import LegacyChannel, Questions
+from tollhouse.endpoint.reply import Part, Reply
+from tollhouse.endpoint.request import Rejected, Request
+from tollhouse.endpoint.sessions import Session, Sessions
+from tollhouse.endpoint.streams import Streams
+from tollhouse.identity.caller import Caller
+from tollhouse.servers.server import GATEWAY
+from tollhouse_adapters import jsonio, wire
+from tollhouse_adapters.jsonio import Json
+
+WITH_BATCHES = "2025-03-26"  # Also what a request without a version header is taken to speak.
+MAX_BATCH = 100
+MAX_GREETING = 16 * 2**10  # Bytes of a client's capabilities and info, which its session keeps.
+
+
+class Legacy:
+    def __init__(self, pipeline: Pipeline, streams: Streams, sessions: Sessions, questions: Questions) -> None:
+        self._pipeline, self._streams, self._sessions, self._questions = pipeline, streams, sessions, questions
+        self._running: dict[Hashable, list[Call]] = {}
+
+    async def session(self, caller: Caller, headers: dict[str, str]) -> Session | None:
+        """A request without a session is served too, as from a client with no capabilities."""
+        if (id := headers.get("mcp-session-id")) is None:
+            return None
+        if (session := await self._sessions.find(caller.owner, id)) is None:
+            raise Rejected(wire.INVALID_REQUEST, "The session is not known. Initialize again.", 404)
+        return session
+
+    async def handle(self, caller: Caller, address: str, headers: dict[str, str], reply: Reply, message: Json) -> None:
+        """One well-formed message of any kind."""
+        session = None if message.get("method") == "initialize" else await self.session(caller, headers)
+        if "method" not in message or "id" not in message:
+            self._take_note(caller, session, message)
+            await reply.finish(None, 202)
+            return
+        request = _request(caller, address, headers, reply, session, message)
+        if request.method in methods.CALL_METHODS:
+            await self._call(request, session)
+        else:
+            await request.answer(await self._answer(request, session))
+
+    async def batch(
+        self, caller: Caller, address: str, headers: dict[str, str], reply: Reply, batch: list[Json]
+    ) -> None:
+        session = await self.session(caller, headers)
+        if (session.version if session else headers.get("mcp-protocol-version", WITH_BATCHES)) != WITH_BATCHES:
+            raise Rejected(wire.INVALID_REQUEST, f"Only revision {WITH_BATCHES} has batches.", 400)
+        if not 0 < len(batch) <= MAX_BATCH or not all(map(wire.classify, batch)):
+            raise Rejected(wire.INVALID_REQUEST, f"A batch is 1 to {MAX_BATCH} JSON-RPC messages.", 400)
+        if any(message.get("method") == "initialize" for message in batch):
+            raise Rejected(wire.INVALID_REQUEST, "`initialize` cannot be part of a batch.", 400)
+        parts = [Part(reply) for _ in batch]
+
+        def gone() -> None:
+            for part in parts:
+                if part.on_gone:
+                    part.on_gone()
+
+        async def one(part: Part, message: Json) -> None:
+            try:
+                await self.handle(caller, address, headers, part, message)
+            except Rejected as rejected:
+                part.message = wire.response(message.get("id"), rejected.body)
+
+        reply.on_gone = gone
+        await asyncio.gather(*map(one, parts, batch))
+        answers = [part.message for part in parts if part.message]
+        await reply.finish(answers or None, 200 if answers else 202)
+
+    def _take_note(self, caller: Caller, session: Session | None, message: Json) -> None:
+        method = message.get("method")
+        if method is None:
+            self._questions.answered(caller.owner, message)
+        elif method == "notifications/roots/list_changed":
+            self._pipeline.servers.roots_changed(caller.owner)
+        elif method == "notifications/cancelled" and type(id := wire.member(message, "params").get("requestId")) in (
+            int,
+            str,
+        ):
+            calls = self._running.get((caller.owner, session and session.key, id), [])
+            if len(calls) == 1:  # Some clients use one id for several calls. Which one is meant cannot be told.
+                calls[0].interrupt(Cancelled("The client cancelled it."))
+
+    async def _call(self, request: Request, session: Session | None) -> None:
+        call = methods.new_call(request, LegacyChannel(request, self._questions))
+        key = request.caller.owner, session and session.key, request.id
+        calls = self._running.setdefault(key, [])
+        calls.append(call)
+        try:
+            await self._pipeline.run(call)
+        finally:
+            calls.remove(call)
+            if not calls:
+                del self._running[key]
+
+    async def _answer(self, request: Request, session: Session | None) -> Json:
+        method = request.method
+        if method in methods.LIST_METHODS:
+            return {"result": await methods.listed(self._pipeline, request)}
+        if method == "initialize":
+            return {"result": await self._initialize(request)}
+        if method == "ping":
+            return {"result": {}}
+        if method not in ("logging/setLevel", "resources/subscribe", "resources/unsubscribe"):
+            raise Rejected(wire.METHOD_NOT_FOUND, "Method not found")
+        if session is None:
+            raise Rejected(wire.INVALID_REQUEST, f"{method} needs a session. Initialize first.", 400)
+        body: Json = {"result": {}}
+        if method == "logging/setLevel":
+            if request.params.get("level") not in wire.LOG_LEVELS:
+                raise Rejected(wire.INVALID_PARAMS, f"`level` is one of {', '.join(wire.LOG_LEVELS)}.")
+            session.log_level = request.params["level"]
+        else:
+            session.dormant.discard(uri := methods.text_param(request.params, "uri"))
+            if method == "resources/subscribe":
+                body = await methods.subscribe(self._pipeline, request, session, uri)
+            else:
+                self._streams.unsubscribe(session, [uri])
+        await self._sessions.save(session)
+        return body
+
+    async def _initialize(self, request: Request) -> Json:
+        asked = methods.text_param(request.params, "protocolVersion")
+        version = asked if asked in wire.LEGACY else wire.LEGACY[-1]
+        capabilities, client = wire.member(request.params, "capabilities"), wire.member(request.params, "clientInfo")
+        state = {"version": version, "capabilities": capabilities, "client": client}
+        if len(jsonio.dumps(state)) > MAX_GREETING:  # Icons, most likely.
+            state["client"] = {key: str(client.get(key))[:200] for key in ("name", "version")}
+        if len(jsonio.dumps(state)) > MAX_GREETING:
+            raise Rejected(wire.INVALID_PARAMS, f"`capabilities` is over the limit of {MAX_GREETING} bytes.")
+        id = await self._sessions.open(request.caller.owner, state)
+        request.reply.headers.append((b"mcp-session-id", id.encode()))
+        view = await methods.current_view(self._pipeline, request)
+        return {"protocolVersion": version, "serverInfo": GATEWAY, **view.introduction}
+
+    async def listen(
+        self, caller: Caller, address: str, headers: dict[str, str], reply: Reply, session: Session
+    ) -> None:
+        """The GET stream."""
+        request = _request(caller, address, headers, reply, session, {"id": None, "method": "GET"})
+        while session.dormant:
+            await methods.subscribe(self._pipeline, request, session, session.dormant.pop())
+        await self._streams.serve(session, caller, reply)
+        await reply.finish(None)
+
+    async def end(self, session: Session) -> None:
+        await self._sessions.end(session)
+
+
+def _request(
+    caller: Caller, address: str, headers: dict[str, str], reply: Reply, session: Session | None, message: Json
+) -> Request:
+    params = message.get("params") or {}
+    if type(params.get("_meta") or {}) is not dict:
+        raise Rejected(wire.INVALID_PARAMS, "`_meta` must be an object.")
+    about = caller, address, headers, reply, message["id"], message["method"], params
+    if session is None:
+        return Request(*about, headers.get("mcp-protocol-version", WITH_BATCHES), {}, None, None)
+    return Request(*about, session.version, session.capabilities, session.client, session.log_level)

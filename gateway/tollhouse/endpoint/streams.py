@@ -1,0 +1,135 @@
+"""Streams that stay open for news: a legacy session's GET, and a modern `subscriptions/listen`."""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+from tollhouse.calls.eras import without_meta
+from tollhouse.calls.forward import QUESTION_TIMEOUT
+from tollhouse.endpoint.channel import Questions, is_logged
+from tollhouse.endpoint.reply import Reply
+from tollhouse.identity.authenticator import Authenticator
+from tollhouse.identity.caller import Caller, Owner
+from tollhouse.secrets.redact import Redactor
+from tollhouse.secrets.screen import screen
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.supervisor import Supervisor
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.tasks import wait_for_event
+
+MAX_STREAMS = 100  # For each owner. The oldest gives way.
+MAX_SUBSCRIPTIONS = 1000  # For each listener.
+
+
+class Listener:
+    """A client that may have a stream open. A legacy session is one, and keeps its subscriptions between streams."""
+
+    def __init__(self, streams: "Streams", owner: Owner, kinds: Collection[str], tag: object = None) -> None:
+        """`tag` is the id of a modern client's request, which its notifications must carry."""
+        self.owner, self.kinds, self.tag = owner, kinds, tag
+        self.capabilities: Json = {}
+        self.log_level: str | None = None
+        self.uris: set[str] = set()
+        self.servers: set[str] = set()
+        self.open: tuple[Caller, Reply, asyncio.Event] | None = None
+        self._streams = streams
+
+    @property
+    def is_listening(self) -> bool:
+        return self.open is not None
+
+    def send(self, method: str, params: Json | None = None) -> None:
+        if self.open is not None:
+            if self.tag is not None:
+                params = {**(params or {}), "_meta": {**wire.member(params, "_meta"), wire.SUBSCRIPTION_KEY: self.tag}}
+            self.open[1].push(wire.notification(method, params))
+
+    def updated(self, server: str, params: Json) -> None:
+        if server in self._streams.catalogue.view(self.owner).readable:
+            params = screen(self._streams.redactor, without_meta(params, wire.SUBSCRIPTION_KEY))
+            self.send("notifications/resources/updated", params)
+
+    def hang_up(self) -> None:
+        if self.open is not None:
+            self.open[2].set()
+
+
+class Streams:
+    def __init__(
+        self, catalogue: Catalogue, servers: Supervisor, auth: Authenticator, questions: Questions, redactor: Redactor
+    ) -> None:
+        self.catalogue, self.redactor = catalogue, redactor
+        self._servers, self._auth, self._questions = servers, auth, questions
+        self._open: dict[Owner, dict[Listener, None]] = {}
+        self._closed = False
+
+    async def serve(self, listener: Listener, caller: Caller, reply: Reply) -> None:
+        """Carry news until the client hangs up, its token ends, or a newer stream takes over."""
+        listener.hang_up()
+        group = self._open.setdefault(listener.owner, {})
+        if len(group) >= MAX_STREAMS:
+            next(iter(group)).hang_up()
+        own = listener.open = caller, reply, (end := asyncio.Event())
+        group[listener] = None
+        listener.servers = set(self.catalogue.view(listener.owner).offers)
+        reply.on_gone = end.set
+        reply.stream()
+        try:
+            if not self._closed and not reply.gone:
+                await wait_for_event(end, caller.expires - time.time() if caller.expires else 10**9)
+        finally:
+            if listener.open is own:
+                listener.open = None
+                del group[listener]
+
+    def unsubscribe(self, listener: Listener, uris: Collection[str]) -> None:
+        for uri in list(uris):
+            listener.uris.discard(uri)
+            self._servers.unsubscribe(uri, listener)
+
+    def _listeners(self, owner: Owner | None = None) -> list[Listener]:
+        groups = self._open.values() if owner is None else [self._open.get(owner, {})]
+        return [listener for group in groups for listener in group]
+
+    def lists_changed(self, kinds: Collection[str], server: str | None, owner: Owner | None) -> None:
+        for listener in self._listeners(owner):
+            view = self.catalogue.view(listener.owner)
+            # An agent is not told about a server of which it sees nothing, and saw nothing.
+            if server is None or server in view.offers or server in listener.servers:
+                for kind in kinds:
+                    if kind in listener.kinds:
+                        listener.send(f"notifications/{kind}/list_changed")
+            listener.servers = set(view.offers)
+
+    def tell(self, owner: Owner, method: str, params: Json) -> None:
+        """What a server says outside any call. The modern era has no place for it."""
+        for listener in self._listeners(owner):
+            wanted = method != "notifications/message" or is_logged(params.get("level"), listener.log_level, False)
+            if listener.tag is None and wanted:
+                listener.send(method, screen(self.redactor, params))
+
+    async def roots(self, owner: Owner) -> Json:
+        for listener in reversed(self._listeners(owner)):
+            if listener.open and "roots" in listener.capabilities:
+                try:
+                    async with asyncio.timeout(QUESTION_TIMEOUT):
+                        return await self._questions.put(owner, listener.open[1], {"method": "roots/list"})
+                except TimeoutError:
+                    break
+        return wire.error(wire.METHOD_NOT_FOUND, "No client with roots is listening.")
+
+    async def drop_revoked(self, _version: int) -> None:
+        verdicts: dict[str, bool] = {}
+        for listener in self._listeners():
+            if listener.open:
+                caller = listener.open[0]
+                if caller.token_id not in verdicts:
+                    verdicts[caller.token_id] = await self._auth.is_current(caller)
+                if not verdicts[caller.token_id]:
+                    listener.hang_up()
+
+    def close(self) -> None:
+        self._closed = True
+        for listener in self._listeners():
+            listener.hang_up()

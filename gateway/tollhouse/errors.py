@@ -1,0 +1,19 @@
+"""Errors whose message is meant for a person. The CLI prints it; the API sends it with `status`."""
+
+
+class TollhouseError(Exception):
+    status = 400
+
+
+class NotFound(TollhouseError):
+    status = 404
+
+
+class Conflict(TollhouseError):
+    status = 409
+
+
+class StoreError(TollhouseError):
+    """The store could not be read or written. After a write, whether it took effect is unknown."""
+
+    status = 503

@@ -1,0 +1,110 @@
+"""The parts of a running gateway, wired together, started and stopped."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from tollhouse.approvals.queue import Queue
+from tollhouse.approvals.waiting import Waiting
+from tollhouse.calls import refusal
+from tollhouse.calls.holding import Holding
+from tollhouse.calls.judge import Judge
+from tollhouse.calls.pipeline import Pipeline
+from tollhouse.calls.records import Records
+from tollhouse.calls.refusal import CHECK_FIRST, Refusal
+from tollhouse.calls.taint import Taints
+from tollhouse.config.settings import Settings
+from tollhouse.endpoint.http import Endpoint
+from tollhouse.errors import StoreError
+from tollhouse.housekeeping import Housekeeping
+from tollhouse.identity.authenticator import Authenticator
+from tollhouse.observe.metrics import Metrics
+from tollhouse.reloader import Reloader
+from tollhouse.secrets.keys import MasterKey
+from tollhouse.secrets.redact import Redactor
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.supervisor import Supervisor
+from tollhouse.store.changes import Changes
+from tollhouse.store.database import Store
+from tollhouse.store.lease import Lease
+from tollhouse.store.writer import Writer
+from tollhouse_adapters.tasks import Tasks
+
+
+class Gateway:
+    def __init__(
+        self, settings: Settings, content: bytes, store: Store, key: MasterKey, redactor: Redactor, base_url: str
+    ) -> None:
+        """`content` is the file from which `settings` were loaded."""
+        self.settings, self.store, self.key, self.redactor, self.base_url = settings, store, key, redactor, base_url
+        self.stopping = False
+        self.writer = Writer(store)
+        self.changes = Changes(store, self.writer)
+        self.metrics = Metrics()
+        self.auth = Authenticator(store)
+        self.queue = Queue(key, redactor)
+        self.waiting = Waiting(store, self.metrics.approval_decided)
+        self.catalogue = Catalogue(store, self.writer, redactor)
+        self.servers = Supervisor(self.catalogue, redactor)
+        taints = Taints(store)
+        judge = Judge(self.catalogue, self.servers, taints, redactor)
+        self.records = Records(self.writer, self.catalogue, judge, taints, redactor)
+        holding = Holding(self.writer, self.waiting, self.records, key, base_url)
+        self.pipeline = Pipeline(self.catalogue, self.servers, judge, holding, self.records, redactor, self.metrics)
+        self.endpoint = Endpoint(self)
+        self.reloader = Reloader(self, content)
+        self.servers.clients = self.endpoint.streams
+        self.catalogue.on_change = self.endpoint.streams.lists_changed
+        self.changes.follow("access", self.auth.refresh)
+        self.changes.follow("access", self.endpoint.streams.drop_revoked)
+        self.changes.follow("approvals", self.waiting.refresh)
+        self.changes.follow("pins", self.catalogue.refresh_pins)
+        self.changes.follow("secrets", self.reloader.secrets_changed)
+        self.changes.follow("taint", taints.refresh)
+        self.tasks = Tasks()
+        self._housekeeping = Housekeeping(self)
+        self._lease = Lease(store, self.writer.id)
+
+    async def start(self) -> None:
+        await self.changes.catch_up()
+        await self._housekeeping.recover()
+        await self.reloader.apply(self.settings)
+        for work in (self.changes.run(), self.reloader.watch(), self._housekeeping.run()):
+            self.tasks.spawn(work)
+
+    @property
+    def store_works(self) -> bool:
+        return self.changes.readable and not self.writer.failing
+
+    @property
+    def not_ready(self) -> str | None:
+        if self.stopping:
+            return "stopping"
+        if not self.store_works:
+            return "the store cannot be used"
+        return None if self.servers.all_tried else "servers are starting"
+
+    async def drain(self, hurry: asyncio.Event) -> None:
+        """Refuse new calls, answer the held ones, and give those that are running until the deadline."""
+        self.stopping = self.pipeline.holding.closing = True
+        self.waiting.wake_all()
+        self.endpoint.streams.close()
+        calls, deadline = self.pipeline.calls, time.monotonic() + self.settings.config.shutdown_timeout
+        while calls and time.monotonic() < deadline and not hurry.is_set():
+            self.endpoint.parking.close()
+            await asyncio.sleep(0.02)
+        self.endpoint.parking.close()
+        for call in calls:
+            cut_off = Refusal("unknown", f"The gateway stopped during the call: {CHECK_FIRST}")
+            call.interrupt(cut_off if call.sent else refusal.unavailable("the gateway is stopping", 5))
+        while calls and time.monotonic() < deadline + 2:
+            await asyncio.sleep(0.02)
+
+    async def close(self) -> None:
+        await self.tasks.close()
+        with suppress(StoreError):
+            await self.records.catch_up(summaries=True)
+            await self._housekeeping.publish_status()
+        await self.servers.close()
+        await self.writer.close()
+        self._lease.release()

@@ -1,0 +1,193 @@
+"""Exact counts, in the store.
+
+A counter holds the sums of its charges. Lapsed charges are subtracted only when a call does not fit, or by `tidy`,
+so the usual admission reads one row however long the window is.
+"""
+
+import decimal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+
+from tollhouse.limits.limit import MICRO, Claim, Limit
+from tollhouse.store.schema import charges, counters
+from tollhouse.store.transaction import Transaction
+from tollhouse_adapters import jsonio
+
+ZERO = Decimal(0)
+DAY = 86400 * MICRO
+MAX_SCAN = 1000  # Charges read to work out `retry_after`, which is a lower bound beyond them.
+# Wide enough that no sum of costs is rounded.
+_exact = decimal.Context(prec=2000)
+
+_LOAD = select(counters).where(counters.c.key == bindparam("counter")).with_for_update()
+_SAVE = update(counters).where(counters.c.key == bindparam("counter"))
+_CHARGE = insert(charges).inline()
+
+#: What a call took from one counter: its key, the time of its charge (0 for none), and whether it holds a slot.
+Taken = tuple[str, int, bool]
+
+
+@dataclass(frozen=True)
+class Exceeded:
+    limit: Limit
+    what: str  # calls, spend or concurrent
+    retry_after: float | None
+
+
+@dataclass(slots=True)
+class _Counter:
+    key: str
+    calls: int
+    spend: Decimal
+    running: int
+    latest: int
+    # The charges of one transaction share a row, at `latest`.
+    new_calls: int = 0
+    new_spend: Decimal = ZERO
+    expired_before: int = 0
+    dirty: bool = False
+
+    def lacks(self, limit: Limit, cost: Decimal) -> str | None:
+        if limit.calls is not None and self.calls >= limit.calls:
+            return "calls"
+        if limit.spend is not None and cost and _exact.add(self.spend, cost) > limit.spend:
+            return "spend"
+        return None
+
+    def subtract(self, calls: int, spend: Decimal) -> None:
+        self.calls, self.spend, self.dirty = self.calls - calls, _exact.subtract(self.spend, spend), True
+
+
+class Counters:
+    """The counters that one transaction has locked."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._now = int(tx.now * MICRO)
+        self._loaded: dict[str, _Counter] = {}
+        for key in sorted(tx.locks):
+            self._get(key)
+
+    def _get(self, key: str) -> _Counter:
+        if (counter := self._loaded.get(key)) is None:
+            tx = self._tx
+            while (row := tx.db.execute(_LOAD, {"counter": key}).first()) is None:
+                fresh = {"key": key, "name": jsonio.loads(key)[0], "calls": 0, "spend": "0", "running": 0, "latest": 0}
+                tx.db.execute(tx.insert(counters).values(fresh).on_conflict_do_nothing())
+            counter = self._loaded[key] = _Counter(key, row.calls, Decimal(row.spend), row.running, row.latest)
+        return counter
+
+    def check(self, claims: Sequence[Claim], cost: Decimal) -> Exceeded | None:
+        """The limit that the call does not fit and that keeps it waiting longest, if any."""
+        exceeded = []
+        for limit, key in claims:
+            counter = self._get(key)
+            if counter.lacks(limit, cost):
+                self._expire(counter, limit)
+            if what := counter.lacks(limit, cost):
+                exceeded.append(Exceeded(limit, what, self._retry_after(counter, limit, cost)))
+            elif limit.concurrent is not None and counter.running >= limit.concurrent:
+                exceeded.append(Exceeded(limit, "concurrent", 1 if limit.concurrent else None))
+        return max(exceeded, key=lambda item: item.retry_after or float("inf")) if exceeded else None
+
+    def charge(self, claims: Sequence[Claim], cost: Decimal) -> list[Taken]:
+        taken = []
+        for limit, key in claims:
+            counter, at = self._get(key), 0
+            if limit.calls is not None or (limit.spend is not None and cost):
+                if not counter.new_calls:
+                    counter.latest = max(self._now, counter.latest + 1)
+                at = counter.latest
+                counter.calls += 1
+                counter.new_calls += 1
+                if cost:
+                    counter.spend = _exact.add(counter.spend, cost)
+                    counter.new_spend = _exact.add(counter.new_spend, cost)
+            if holds_slot := limit.concurrent is not None:
+                counter.running += 1
+            if at or holds_slot:
+                counter.dirty = True
+                taken.append((key, at, holds_slot))
+        return taken
+
+    def release(self, taken: Sequence[Taken]) -> None:
+        for key, _, holds_slot in taken:
+            if holds_slot:
+                counter = self._get(key)
+                counter.running, counter.dirty = counter.running - 1, True
+
+    def refund(self, taken: Sequence[Taken], cost: Decimal) -> None:
+        """Give back the charge of a call that was never sent, unless it has lapsed meanwhile."""
+        for key, at, _ in taken:
+            counter = self._get(key)
+            own = (charges.c.counter == key) & (charges.c.at == at)
+            if row := self._tx.db.execute(select(charges).where(own)).first():
+                spend = str(_exact.subtract(Decimal(row.spend), cost))
+                self._tx.db.execute(update(charges).where(own).values(calls=row.calls - 1, spend=spend))
+                counter.subtract(1, cost)
+
+    def _remove(self, key: str, *conditions: Any) -> tuple[int, Decimal, int]:
+        """Delete charges. Returns their sums and the time of the last."""
+        removal = delete(charges).where(charges.c.counter == key, *conditions)
+        calls, spend, last = 0, ZERO, 0
+        for row in self._tx.db.execute(removal.returning(charges.c.calls, charges.c.spend, charges.c.at)):
+            calls, spend, last = calls + row.calls, _exact.add(spend, Decimal(row.spend)), max(last, row.at)
+        return calls, spend, last
+
+    def _expire(self, counter: _Counter, limit: Limit) -> None:
+        if (start := limit.counts_from(self._now)) > counter.expired_before:
+            counter.expired_before = start
+            calls, spend, last = self._remove(counter.key, charges.c.at < start)
+            if last:
+                counter.subtract(calls, spend)
+
+    def _retry_after(self, counter: _Counter, limit: Limit, cost: Decimal) -> float | None:
+        if limit.calls == 0 or (limit.spend is not None and cost > limit.spend):
+            return None
+        charged = counter.latest
+        if limit.window is not None:
+            rest = _Counter(counter.key, counter.calls, counter.spend, 0, 0)
+            oldest = select(charges).where(charges.c.counter == counter.key).order_by(charges.c.at).limit(MAX_SCAN)
+            with self._tx.db.execute(oldest) as rows:
+                for number, row in enumerate(rows, 1):
+                    rest.subtract(row.calls, Decimal(row.spend))
+                    if not rest.lacks(limit, cost) or number == MAX_SCAN:
+                        charged = row.at
+                        break
+        lapses = limit.lapses(charged, self._now)
+        return None if lapses is None else max(lapses - self._now, 1) / MICRO
+
+    def tidy(self, key: str, limit: Limit) -> None:
+        """Drop lapsed charges. Under a calendar period only a charge's day matters, so join each day's old ones."""
+        self._expire(self._get(key), limit)
+        if limit.window is not None:
+            return
+        old = charges.c.at < self._now - 3600 * MICRO  # Younger ones may still be refunded.
+        day = (charges.c.at // DAY).label("day")
+        crowded = select(day).where(charges.c.counter == key, old).group_by("day").having(func.count() > 1)
+        for number in self._tx.db.execute(crowded).scalars().all():
+            calls, spend, last = self._remove(key, old, charges.c.at.between(number * DAY, (number + 1) * DAY - 1))
+            self._tx.db.execute(_CHARGE, {"counter": key, "at": last, "calls": calls, "spend": str(spend)})
+
+    def flush(self) -> None:
+        dirty = [counter for counter in self._loaded.values() if counter.dirty]
+        if new := [
+            {"counter": each.key, "at": each.latest, "calls": each.new_calls, "spend": str(each.new_spend)}
+            for each in dirty
+            if each.new_calls
+        ]:
+            self._tx.db.execute(_CHARGE, new)
+        if dirty:
+            sums = [
+                {"counter": c.key, "calls": c.calls, "spend": str(c.spend), "running": c.running, "latest": c.latest}
+                for c in dirty
+            ]
+            self._tx.db.execute(_SAVE, sums)
+
+
+def charged_keys(db: Connection) -> Sequence[str]:
+    return db.execute(select(counters.c.key).where(counters.c.calls > 0)).scalars().all()

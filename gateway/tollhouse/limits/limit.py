@@ -1,0 +1,85 @@
+"""The limits in force, and which of them a call must fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from tollhouse.config.model import CALENDAR, LimitConfig
+from tollhouse.identity.caller import Owner
+from tollhouse_adapters import jsonio
+from tollhouse_policies import Names, Selectors, Tool, parse_duration
+
+DEFAULT = "default"
+DEFAULT_CALLS = 600
+MICRO = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    name: str
+    scope: str  # agent, user, all, or owner for the built-in limit
+    calls: int | None = None
+    spend: Decimal | None = None
+    concurrent: int | None = None
+    per: str | None = None
+    window: int | None = None  # Microseconds, if `per` is a rolling duration.
+
+    @classmethod
+    def of(cls, config: LimitConfig) -> "Limit":
+        window = None if config.per is None or config.per in CALENDAR else round(parse_duration(config.per) * MICRO)
+        return cls(config.name, config.scope, config.calls, config.spend, config.concurrent, config.per, window)
+
+    def counter(self, owner: Owner) -> str:
+        """Keyed by name, so that a count survives edits to the limit."""
+        agent, user = owner
+        # Agents that act for nobody are not one user: each keeps its own count.
+        scope = "agent" if self.scope == "user" and not user else self.scope
+        whose: dict[str, Any] = {"agent": [agent], "user": [user], "all": [], "owner": owner}
+        return jsonio.dumps([self.name, scope, *whose[scope]]).decode()
+
+    def counts_from(self, now: int) -> int:
+        """Charges before this moment no longer count."""
+        if self.window is not None:
+            return max(now - self.window + 1, 0)
+        return 0 if self.per in (None, "total") else self._period(now)[0]
+
+    def lapses(self, charged: int, now: int) -> int | None:
+        """When a charge stops counting, if ever."""
+        if self.window is not None:
+            return charged + self.window
+        return None if self.per == "total" else self._period(now)[1]
+
+    def _period(self, now: int) -> tuple[int, int]:
+        day = datetime.fromtimestamp(now // MICRO, UTC).replace(hour=0, minute=0, second=0)
+        if self.per == "day":
+            start, end = day, day + timedelta(1)
+        elif self.per == "week":
+            start = day - timedelta(day.weekday())
+            end = start + timedelta(7)
+        else:
+            start = day.replace(day=1)
+            end = (start + timedelta(32)).replace(day=1)
+        return int(start.timestamp()) * MICRO, int(end.timestamp()) * MICRO
+
+
+BUILT_IN = Limit(DEFAULT, "owner", calls=DEFAULT_CALLS, per="1m", window=60 * MICRO)
+#: A limit and the key of the counter that one owner has under it.
+Claim = tuple[Limit, str]
+
+
+class Limits:
+    def __init__(self, configs: Sequence[LimitConfig]) -> None:
+        self._all = [
+            (Limit.of(config), Names(config.agents or ["*"]), Selectors(config.tools or ["*"])) for config in configs
+        ]
+        self._by_name = {limit.name: limit for limit, _, _ in self._all}
+
+    def selecting(self, agent: str, tool: Tool) -> tuple[Limit, ...]:
+        chosen = tuple(limit for limit, agents, tools in self._all if agents.matches(agent) and tools.matches(tool))
+        return chosen if any(limit.name == DEFAULT for limit in chosen) else (*chosen, BUILT_IN)
+
+    def owning(self, counter: str) -> Limit | None:
+        name, scope, *_ = jsonio.loads(counter)
+        return BUILT_IN if scope == "owner" else self._by_name.get(name)

@@ -1,0 +1,93 @@
+"""Prometheus metrics. Every label comes from the config or a server's list, never from what an agent sends."""
+
+import logging
+import time
+from typing import TYPE_CHECKING, Any
+
+import prometheus_client as prometheus
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+if TYPE_CHECKING:
+    from tollhouse.calls.call import Call
+    from tollhouse.servers.server import Server
+
+log = logging.getLogger("tollhouse")
+MAX_SERIES = 20_000  # A server may invent tools without end. Past this, new ones are counted under `_other`.
+UNKNOWN = "_unknown"
+_FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_SLOW = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+_HUMAN = (1, 5, 15, 45, 120, 300, 900, 3600, 14400, 86400)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        prometheus.ProcessCollector(registry=self._registry)
+        own: dict[str, Any] = {"namespace": "tollhouse", "registry": self._registry}
+        tool = ("agent", "server", "tool")
+        self._calls = Counter("calls", "Calls, by outcome.", (*tool, "outcome"), **own)
+        self._spend = Counter("spend", "The cost of calls that were sent.", tool, **own)
+        self._latency = Histogram("gateway_seconds", "A call's time in the gateway itself.", buckets=_FAST, **own)
+        self._server_latency = Histogram(
+            "server_seconds", "A call's time at its server.", ["server"], buckets=_SLOW, **own
+        )
+        self._wait = Histogram("approval_wait_seconds", "Time until a decision.", ["status"], buckets=_HUMAN, **own)
+        self._pending = Gauge("approvals_pending", "Approvals that wait for a person.", **own)
+        self._oldest = Gauge("approvals_oldest_seconds", "The age of the oldest pending approval.", **own)
+        self._active = Gauge("calls_active", "Calls that are held or running.", **own)
+        self._up = Gauge("server_up", "1 if the last contact with a server worked.", ["server"], **own)
+        self._connections = Gauge("server_connections", "Open processes or sessions.", ["server"], **own)
+        self._problems = Gauge("server_problems", "Things that are withheld from a server's lists.", ["server"], **own)
+        self._policy = Gauge("policy_info", "The policy in force.", ["version"], **own)
+        self._config_ok = Gauge("config_ok", "0 while an edit to the config cannot be loaded.", **own)
+        self._store_up = Gauge("store_up", "1 if the store can be read and written.", **own)
+        self.auth_failures = Counter("auth_failures", "Requests without a valid token.", **own)
+        self._series: dict[tuple[str, ...], Counter] = {}
+        self._servers: dict[str, Histogram] = {}
+
+    def count(self, agent: str, server: str, tool: str, outcome: str) -> str:
+        """Count a call. Returns the label that it was counted under."""
+        labels = agent, server, tool, outcome
+        if (series := self._series.get(labels)) is None:
+            tool = tool if len(self._series) < MAX_SERIES else "_other"
+            series = self._series[agent, server, tool, outcome] = self._calls.labels(agent, server, tool, outcome)
+        series.inc()
+        return tool
+
+    def concluded(self, call: "Call", outcome: str) -> None:
+        tool, agent = call.route and call.route.target.tool, call.caller.name
+        server = tool.server if tool else UNKNOWN
+        name = self.count(agent, server, tool.exposed if tool else UNKNOWN, outcome)
+        self._latency.observe(max(time.perf_counter() - call.began - call.waited, 0))
+        if call.sent and call.ticket and call.ticket.cost:
+            self._spend.labels(agent, server, name).inc(float(call.ticket.cost))
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("call", extra={"call_id": call.id, "agent": agent, "tool": name, "outcome": outcome})
+
+    def forwarded(self, server: str, seconds: float) -> None:
+        if (series := self._servers.get(server)) is None:
+            series = self._servers[server] = self._server_latency.labels(server)
+        series.observe(seconds)
+
+    def approval_decided(self, status: str, seconds: float) -> None:
+        self._wait.labels(status).observe(seconds)
+
+    def set_queue(self, pending: int, oldest: float | None) -> None:
+        self._pending.set(pending)
+        self._oldest.set(time.time() - oldest if oldest else 0)
+
+    def set_health(self, *, policy: str, config_ok: bool, store_up: bool, active: int, servers: list["Server"]) -> None:
+        for gauge in (self._policy, self._up, self._connections, self._problems):
+            gauge.clear()
+        self._policy.labels(policy).set(1)
+        self._config_ok.set(config_ok)
+        self._store_up.set(store_up)
+        self._active.set(active)
+        for server in servers:
+            self._up.labels(server.name).set(server.status in ("up", "idle"))
+            self._connections.labels(server.name).set(sum(bool(link.connection) for link in server.links.values()))
+            self._problems.labels(server.name).set(len(server.catalogue.problems(server.name)))
+
+    def render(self) -> bytes:
+        return prometheus.generate_latest(self._registry)

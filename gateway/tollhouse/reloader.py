@@ -1,0 +1,103 @@
+"""Putting a config into force: all of it, or none of it."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tollhouse.audit.chain import record
+from tollhouse.config import watch
+from tollhouse.config.document import ConfigError
+from tollhouse.config.settings import Settings, load
+from tollhouse.errors import StoreError, TollhouseError
+from tollhouse.policy.checks import require_passing
+from tollhouse.secrets import vault
+from tollhouse.servers import launch
+from tollhouse.servers.catalogue import stored_listings
+from tollhouse.servers.definitions import Checked
+from tollhouse.servers.launch import Launch
+
+if TYPE_CHECKING:
+    from tollhouse.gateway import Gateway
+
+log = logging.getLogger("tollhouse")
+NEED_RESTART = ("listen", "public_url", "state_dir", "master_key_file")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    settings: Settings
+    launches: dict[str, Launch]
+    credentials: set[str]
+    listings: dict[str, Checked]
+
+
+class Reloader:
+    def __init__(self, gateway: "Gateway", content: bytes) -> None:
+        #: Why the file, as it now stands, is not in force.
+        self.error: str | None = None
+        self._gateway = gateway
+        self._content: bytes | str = content
+        self._secrets_seen = False
+        self._turn = asyncio.Lock()
+
+    def _prepare(self, settings: Settings) -> Prepared:
+        """All that can fail, and that is slow. It runs in a thread and changes nothing."""
+        gateway = self._gateway
+        for key in NEED_RESTART:
+            if getattr(settings.config, key) != getattr(gateway.settings.config, key):
+                raise settings.document.error((key,), "cannot change while the gateway runs. Restart it, or undo this.")
+        require_passing(settings)
+        with gateway.store.reading() as db:
+            launches, credentials = launch.prepare(settings, lambda name: vault.get(db, gateway.key, name))
+            offers = {name: gateway.catalogue.offer(name) for name in launches}
+            unlisted = {name: each.fingerprint for name, each in launches.items() if offers[name] is None}
+            return Prepared(settings, launches, credentials, stored_listings(db, unlisted) if unlisted else {})
+
+    async def apply(self, settings: Settings) -> None:
+        prepared, gateway = await asyncio.to_thread(self._prepare, settings), self._gateway
+        # No await from here to the record: every call sees the old config or the new one, and follows its record.
+        gateway.redactor.learn(prepared.credentials)
+        gateway.settings = settings
+        gateway.catalogue.configure(settings, prepared.launches, prepared.listings)
+        gateway.servers.configure(settings.config, prepared.launches)
+        fields = {"policy": settings.version, "path": str(settings.path)}
+        try:
+            await gateway.writer.submit(lambda tx: record(tx, "config.loaded", fields))
+        except StoreError as error:
+            log.error("the config is in force, but its record was not written: %s", error)
+        log.info("config loaded", extra=fields)
+
+    async def watch(self) -> None:
+        assert isinstance(self._content, bytes)
+        async for content in watch.edits(self._gateway.settings.path, self._content):
+            self._content = content
+            await self.reload()
+
+    async def secrets_changed(self, _version: int) -> None:
+        if self._secrets_seen:
+            await self.reload(or_current=True)
+        self._secrets_seen = True
+
+    async def reload(self, *, or_current: bool = False) -> None:
+        """Load the file as last seen. With `or_current`, if that fails, fill the references of the old one anew."""
+        async with self._turn:
+            try:
+                if isinstance(self._content, str):
+                    raise ConfigError(self._content)
+                await self.apply(await asyncio.to_thread(load, self._gateway.settings.path, self._content))
+                self.error = None
+            except Exception as error:
+                self._failed(error)
+                if or_current:
+                    try:
+                        await self.apply(self._gateway.settings)
+                    except TollhouseError as again:
+                        log.error("a changed secret is not in force: %s", again)
+
+    def _failed(self, error: Exception) -> None:
+        gateway, expected = self._gateway, isinstance(error, TollhouseError)
+        self.error = gateway.redactor.text(str(error) if expected else f"The config cannot be loaded: {error!r}")
+        log.error("the config was not reloaded; the old one stays in force: %s", self.error, exc_info=not expected)
+        fields = {"policy": gateway.settings.version, "error": self.error}
+        gateway.writer.post(lambda tx: record(tx, "config.refused", fields))

@@ -1,0 +1,1 @@
+"""Credentials stay home: encrypted where they rest, and masked wherever they could leave."""

@@ -1,0 +1,115 @@
+"""Running a gateway as a process: its socket, its signals, and an orderly end."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from tollhouse.config import document
+from tollhouse.config.settings import Settings, load
+from tollhouse.config.values import split_listen
+from tollhouse.errors import TollhouseError
+from tollhouse.gateway import Gateway
+from tollhouse.observe import logs
+from tollhouse.secrets.keys import open_key
+from tollhouse.secrets.redact import Redactor
+from tollhouse.store.database import Store
+from tollhouse.web import app
+from tollhouse.web.protocol import BoundedProtocol
+from tollhouse_adapters import wire
+
+log = logging.getLogger("tollhouse")
+OPEN_FILES = 65536
+IDLE_CONNECTION = 75  # Seconds. Longer than proxies and clients keep theirs, so that they close first.
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The gateway drains first, and must keep listening for answers and cancellations meanwhile.
+
+
+def serve(path: Path, started: Callable[[Gateway], Awaitable[None]], level: str = "info", style: str = "auto") -> None:
+    """Run until SIGTERM or SIGINT. `started` runs beside the gateway once it listens."""
+    redactor = Redactor()
+    logs.configure(redactor, level, style)
+    content = document.read(path)
+    settings = load(path, content)
+    _allow_open_files()
+    _ = wire.inbound  # Loaded now, not during the first call.
+    with _listen(settings) as listener, contextlib.closing(Store(settings.state_dir)) as store:
+        key, base_url = open_key(store, settings.key_file), settings.base_url(listener.getsockname()[1])
+        redactor.learn([key.text])
+
+        async def run() -> None:
+            gateway = Gateway(settings, content, store, key, redactor, base_url)
+            try:
+                await _run(gateway, listener, started)
+            finally:
+                await gateway.close()
+
+        uvloop.run(run())
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = split_listen(settings.config.listen)
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise TollhouseError(f"Cannot listen on {settings.config.listen}: {cause}. Change `listen`.") from None
+
+
+async def _run(gateway: Gateway, listener: socket.socket, started: Callable[[Gateway], Awaitable[None]]) -> None:
+    stop, hurry, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        loop.add_signal_handler(signal.SIGHUP, stop.set)
+    await gateway.start()
+    config = uvicorn.Config(
+        app.build(gateway),
+        http=BoundedProtocol,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=IDLE_CONNECTION,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    serving.add_done_callback(lambda _: stop.set())
+    gc.freeze()  # What start-up made lives for good, and need not be scanned again.
+    log.info("listening", extra={"url": f"{gateway.base_url}/mcp"})
+
+    async def beside() -> None:
+        await started(gateway)
+
+    gateway.tasks.spawn(beside())
+    await stop.wait()
+    log.info("stopping")
+    await gateway.drain(hurry)
+    server.should_exit = True
+    await serving

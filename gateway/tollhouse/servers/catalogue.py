@@ -1,0 +1,178 @@
+"""Every server's listing, in memory, so that listing and routing start no process and wait for none."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+
+from sqlalchemy import Connection, select
+
+from tollhouse.config.settings import Settings
+from tollhouse.identity.caller import Owner
+from tollhouse.secrets.redact import Redactor
+from tollhouse.secrets.screen import screen
+from tollhouse.servers import definitions, pins
+from tollhouse.servers.definitions import Checked
+from tollhouse.servers.launch import Launch
+from tollhouse.servers.listing import Listing
+from tollhouse.servers.offer import Offer
+from tollhouse.servers.view import Table, View
+from tollhouse.store.database import Store
+from tollhouse.store.schema import listings
+from tollhouse.store.transaction import Transaction
+from tollhouse.store.writer import Writer
+from tollhouse_adapters import jsonio
+
+log = logging.getLogger("tollhouse")
+MAX_LINKS = 10_000  # URIs remembered for each owner.
+KINDS = ("tools", "prompts", "resources")
+#: Hears that lists of these kinds have changed: one server's or all, for one owner or all.
+OnChange = Callable[[Collection[str], str | None, Owner | None], None]
+
+
+def stored_listings(db: Connection, fingerprints: dict[str, str]) -> dict[str, Checked]:
+    """What these servers listed when they were last reached, if the config still names the same server."""
+    rows = db.execute(select(listings).where(listings.c.credential == ""))
+    current = [row for row in rows if fingerprints.get(row.server) == row.fingerprint]
+    return {row.server: definitions.check(Listing(**jsonio.loads(row.body))) for row in current}
+
+
+class Catalogue:
+    settings: Settings
+
+    def __init__(self, store: Store, writer: Writer, redactor: Redactor) -> None:
+        #: Rises whenever a route may have changed.
+        self.generation = 0
+        self.on_change: OnChange = lambda kinds, server, owner: None
+        self._store, self._writer, self._redactor = store, writer, redactor
+        self._launches: dict[str, Launch] = {}
+        self._pins: dict[str, pins.Pinned] = {}
+        self._pins_turn = asyncio.Lock()
+        self._common: dict[str, Offer] = {}
+        # What an owner's own process lists after it was used may be private to that owner.
+        self._private: dict[Owner, dict[str, Offer]] = {}
+        self._table: Table | None = None
+        self._views: dict[Owner | str, View] = {}
+        self._links: dict[Owner, dict[str, str]] = {}
+        self._reported: dict[str, set[str]] = {}
+
+    def view(self, owner: Owner) -> View:
+        key = owner if owner in self._private else owner[0]
+        if (view := self._views.get(key)) is None:
+            table = self._tabulate(self._private[owner]) if owner in self._private else self.table
+            view = self._views[key] = View(table, owner[0])
+        return view
+
+    @property
+    def table(self) -> Table:
+        if self._table is None:
+            self._table = self._tabulate({})
+        return self._table
+
+    def _tabulate(self, private: dict[str, Offer]) -> Table:
+        offers = self._common | private
+        return Table([offers[server] for server in self._launches if server in offers])
+
+    def offer(self, server: str) -> Offer | None:
+        return self._common.get(server)
+
+    def problems(self, server: str) -> list[str]:
+        """Why things of this server are withheld."""
+        offers = [offers[server] for offers in (self._common, *self._private.values()) if server in offers]
+        found = [problem for offer in offers for problem in offer.problems] + self.table.clashes.get(server, [])
+        return list(dict.fromkeys(found))
+
+    def configure(self, settings: Settings, launches: dict[str, Launch], stored: dict[str, Checked]) -> None:
+        self.settings, self._launches = settings, launches
+        self._rebuild(lambda offer: True)
+        for server in stored.keys() - self._common.keys():
+            self._common[server] = self._make(server, stored[server])
+        self._changed(KINDS, None, None)
+
+    def _make(self, server: str, checked: Checked) -> Offer:
+        return Offer(self.settings, server, self._launches[server], checked, self._pins.get(server, {}))
+
+    def _rebuild(self, stale: Callable[[Offer], bool]) -> None:
+        for offers in (self._common, *self._private.values()):
+            for server, offer in list(offers.items()):
+                launch = self._launches.get(server)
+                if launch is None or launch.fingerprint != offer.launch.fingerprint:
+                    del offers[server]
+                elif stale(offer):
+                    offers[server] = self._make(server, offer.checked)
+
+    def _changed(self, kinds: Collection[str], server: str | None, owner: Owner | None) -> None:
+        self.generation += 1
+        if owner is None:
+            self._table, self._views = None, {}
+        else:
+            self._views.pop(owner, None)
+        for name in self._launches:
+            problems = set(self.problems(name))
+            for problem in sorted(problems - self._reported.get(name, set()))[:20]:
+                log.warning("%s", problem, extra={"server": name})
+            self._reported[name] = problems
+        self.on_change(kinds, server, owner)
+
+    async def refresh_pins(self, _version: int = 0) -> None:
+        async with self._pins_turn:
+            before, self._pins = self._pins, await self._store.fetch(pins.load)
+        moved = {server for server in {*before, *self._pins} if before.get(server) != self._pins.get(server)}
+        if moved & self._common.keys():
+            self._rebuild(lambda offer: offer.server in moved)
+            self._changed(("tools",), None, None)
+
+    async def update(
+        self, server: str, launch: Launch, listing: Listing, owner: Owner | None, announced: Collection[str]
+    ) -> None:
+        """Take in what a server lists: for everybody, or for one owner. `announced` changes are passed on as such."""
+        listing = Listing(**screen(self._redactor, vars(listing)))
+        common = self._common.get(server)
+        current = self._private.get(owner, {}).get(server, common) if owner else common
+        if current and current.checked.listing == listing and self._is_reviewed(current):
+            if announced:
+                self.on_change(announced, server, owner)
+            return
+        checked = await asyncio.to_thread(definitions.check, listing)
+        pin = self._launches.get(server) == launch and self.settings.config.servers[server].pin
+
+        def save(tx: Transaction) -> None:
+            if pin:
+                pins.review(tx, server, pins.items_of(checked))
+            if owner is None:
+                body = jsonio.dumps(vars(listing)).decode()
+                tx.put(listings, server=server, credential="", fingerprint=launch.fingerprint, body=body)
+
+        await self._writer.submit(save)
+        if pin and server not in self._pins:
+            await self.refresh_pins()
+        if self._launches.get(server) == launch:
+            offers = self._common if owner is None else self._private.setdefault(owner, {})
+            offers[server] = self._make(server, checked)
+            self._changed({*announced, *_differences(current, listing)}, server, owner)
+
+    def _is_reviewed(self, offer: Offer) -> bool:
+        """False while something is withheld: pinning may have been switched on since this listing was taken in."""
+        return len(offer.problems) == len(offer.checked.problems)
+
+    def forget(self, server: str, owner: Owner) -> None:
+        """The owner's process is gone, and with it what only that process listed."""
+        if self._private.get(owner, {}).pop(server, None):
+            if not self._private[owner]:
+                del self._private[owner]
+            self._changed(KINDS, server, owner)
+
+    def remember_link(self, owner: Owner, uri: str, server: str) -> None:
+        links = self._links.setdefault(owner, {})
+        links.pop(uri, None)
+        links[uri] = server
+        if len(links) > MAX_LINKS:
+            del links[next(iter(links))]
+
+    def linked_by(self, owner: Owner, uri: str) -> str | None:
+        return self._links.get(owner, {}).get(uri)
+
+
+def _differences(before: Offer | None, listing: Listing) -> set[str]:
+    old = before.checked.listing.lists if before else {}
+    changed = {kind for kind in {*old, *listing.lists} if old.get(kind, []) != listing.lists.get(kind, [])}
+    return {"resources" if kind == "resourceTemplates" else kind for kind in changed}

@@ -1,0 +1,231 @@
+"""One connection to a server, kept alive by one task: opened, listed, watched, and opened again with backoff."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tollhouse.errors import StoreError
+from tollhouse.identity.caller import Owner
+from tollhouse.servers.catalogue import KINDS
+from tollhouse.servers.listing import read_listing
+from tollhouse.servers.subscriptions import Subscriber
+from tollhouse.servers.watching import Watching
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.connection import Connection
+from tollhouse_adapters.servers.transport import NotSent, ServerError, SessionGone
+from tollhouse_adapters.tasks import Tasks, wait_for_event
+
+if TYPE_CHECKING:
+    from tollhouse.servers.server import Server
+
+log = logging.getLogger("tollhouse")
+MAX_BACKOFF = 30
+SHORT_WAIT = 2  # A call waits for a restart that is due within this many seconds.
+RELIST = 300  # Some servers change their lists without saying so.
+RELIST_WHILE_DOWN = 5
+_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
+
+
+class Link:
+    def __init__(self, server: "Server", owner: Owner | None) -> None:
+        self.server = server
+        #: None for the link that the gateway opens itself, and for one that all owners share.
+        self.owner = owner
+        self.connection: Connection | None = None
+        self.calls = 0
+        self.used = time.monotonic()
+        #: Clear while an announced change is being read.
+        self.listed = asyncio.Event()
+        self._watching: Watching | None = None
+        self._attempt: asyncio.Future[ServerError | None] = asyncio.get_running_loop().create_future()
+        self._opening: Connection | None = None
+        self._loss: str | None = None
+        self._announced: set[str] = set()
+        self._wake, self._hurry = asyncio.Event(), asyncio.Event()
+        self._failures, self._retry_at = 0, 0.0
+        self._failure: ServerError = NotSent("has not started")
+        self._tasks = Tasks()
+        self._tasks.spawn(self._run())
+
+    def serves(self, owner: Owner) -> bool:
+        return owner == self.owner or self.server.is_shared
+
+    async def ready(self) -> Connection:
+        """The open connection. Raises `NotSent`, at once if the server is in a long backoff."""
+        while self.connection is None:
+            if (wait := self._retry_at - time.monotonic()) > SHORT_WAIT and self.server.is_process:
+                raise NotSent(str(self._failure), wait)
+            self._hurry.set()
+            if failure := await asyncio.shield(self._attempt):
+                raise NotSent(str(failure), max(self._retry_at - time.monotonic(), 1))
+        return self.connection
+
+    def worked(self) -> None:
+        self._failures = 0
+        if self.server.error:
+            self.server.report(None)
+
+    def failed(self, connection: Connection, error: ServerError) -> None:
+        if isinstance(error, SessionGone):
+            self.lost(connection, str(error))
+        elif isinstance(error, NotSent) and not self.server.error:
+            self.server.report(str(error))
+            self._wake.set()
+
+    def _settle(self, failure: ServerError | None) -> None:
+        self._attempt.set_result(failure)
+        self._attempt = asyncio.get_running_loop().create_future()
+
+    async def _run(self) -> None:
+        while True:
+            protocol = self.server.protocol
+            connection = self._opening = self.server.connect(self)
+            self._watching, self._loss = Watching(connection, self.relist), None
+            opened = None
+            try:
+                await self._open(connection, protocol)
+                opened = time.monotonic()
+                await self._keep(connection)
+            except (ServerError, StoreError) as error:
+                self._failure = NotSent(self._loss or str(error))
+            except Exception:
+                log.exception("a connection failed unexpectedly", extra={"server": self.server.name})
+                self._failure = NotSent("failed unexpectedly; see the gateway's log")
+            finally:
+                self.connection = self._opening = None
+                if self.owner:
+                    self.server.catalogue.forget(self.server.name, self.owner)
+                closing = self.server.tasks.spawn(self._dispose(connection, self._watching))
+            # Some legacy servers die of the probe. They get one more start at once, without it.
+            if opened or not self.server.failed_to_open(protocol, died=self._loss is not None):
+                self._back_off(opened)
+            await asyncio.shield(closing)
+            await self._pause()
+
+    @staticmethod
+    async def _dispose(connection: Connection, watching: Watching) -> None:
+        await watching.close()
+        await connection.close()
+
+    def _back_off(self, opened: float | None) -> None:
+        now = time.monotonic()
+        self._failures = 1 if opened and now - opened > MAX_BACKOFF else self._failures + 1
+        at_once = opened and self._failures == 1
+        self._retry_at = now + (0 if at_once else min(0.25 * 2 ** min(self._failures, 10), MAX_BACKOFF))
+        self.server.report(str(self._failure))
+        if not opened:
+            self._settle(self._failure)
+
+    async def _pause(self) -> None:
+        self._hurry.clear()
+        wait = self._retry_at - time.monotonic()
+        if self.server.is_process or self.calls:
+            await asyncio.sleep(max(wait, 0) if self.server.is_process else min(max(wait, 0), 0.5))
+        elif wait > 0:
+            await wait_for_event(self._hurry, wait)  # Trying a URL is cheap, so a call need not sit out the backoff.
+
+    async def _open(self, connection: Connection, protocol: str) -> None:
+        assert self._watching is not None
+        try:
+            async with asyncio.timeout(self.server.config.start_timeout):
+                await connection.open(protocol)
+                self.server.opened(connection)
+                await self._watching.want(self._uris)
+                # No call has used this connection yet, so what it lists holds for everybody.
+                await self._list(connection, None)
+        except TimeoutError:
+            raise NotSent(f"did not start within {self.server.config.start_timeout:g}s (`start_timeout`)") from None
+        if self._loss:
+            raise NotSent(self._loss)
+        self.connection = connection
+        self.server.report(None)
+        self._settle(None)
+
+    async def _list(self, connection: Connection, owner: Owner | None) -> None:
+        announced, self._announced = self._announced, set()
+        server = self.server
+        try:
+            await server.catalogue.update(server.name, server.launch, await read_listing(connection), owner, announced)
+        finally:
+            if not self._announced:
+                self.listed.set()
+
+    async def _keep(self, connection: Connection) -> None:
+        """Read the lists again when asked to, until the connection is lost."""
+        while True:
+            await wait_for_event(self._wake, RELIST_WHILE_DOWN if self.server.error else RELIST)
+            self._wake.clear()
+            if self._loss:
+                raise NotSent(self._loss)
+            try:
+                async with asyncio.timeout(self.server.config.start_timeout):
+                    await self._list(connection, self.owner)
+                self.server.report(None)
+            except (ServerError, StoreError, TimeoutError) as error:
+                # A legacy session or a process holds state, so it is kept for as long as it may recover.
+                if isinstance(error, SessionGone) or (self.server.is_stateless and isinstance(error, ServerError)):
+                    raise
+                self.server.report(self._loss or str(error) or "does not answer a request for its lists")
+            await asyncio.sleep(0 if self._loss else 0.05)  # Bounds the work that a chatty server can cause.
+
+    def relist(self) -> None:
+        self._wake.set()
+
+    def _uris(self) -> set[str]:
+        return self.server.subscriptions.uris(self.serves)
+
+    async def subscribe(self, uri: str, subscriber: Subscriber) -> Json:
+        assert self._watching is not None
+        self.server.subscriptions.add(uri, subscriber)
+        body: Json = {"error": {}}
+        try:
+            body = (await self._watching.want(self._uris)).get(uri, {"result": {}})
+        finally:
+            if "error" in body:
+                self.server.subscriptions.remove(uri, subscriber)
+        return body
+
+    def resubscribe(self) -> None:
+        async def update(watching: Watching) -> None:
+            with suppress(ServerError):
+                await watching.want(self._uris)
+
+        if self.connection and self._watching:
+            self._tasks.spawn(update(self._watching))
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        self._failure, self._retry_at = NotSent("was stopped"), float("inf")
+        self._attempt.set_result(self._failure)
+
+    # What the connection reports.
+
+    def hear(self, method: str, params: Json) -> None:
+        if method in _CHANGES:
+            self._announced.add(_CHANGES[method])
+            self.listed.clear()
+            self._wake.set()
+        elif method == "notifications/subscriptions/acknowledged" and self._watching:
+            self._watching.acknowledged.set()
+        elif method == "notifications/resources/updated" and type(uri := params.get("uri")) is str:
+            for subscriber in self.server.subscriptions.of(uri, self.serves):
+                subscriber.updated(self.server.name, params)
+        elif self.owner and method in ("notifications/message", "notifications/elicitation/complete"):
+            self.server.clients.tell(self.owner, method, params)
+
+    async def answer(self, method: str, params: Json | None) -> Json:
+        """A request outside any call. Roots can widen what a server touches, so they need `roots: always`."""
+        if method == "roots/list" and self.owner and self.server.config.roots == "always":
+            return await self.server.clients.roots(self.owner)
+        return wire.error(wire.METHOD_NOT_FOUND, "The gateway relays this request only during a call.")
+
+    def noted(self, text: str) -> None:
+        self.server.note(text)
+
+    def lost(self, connection: Connection, reason: str) -> None:
+        if connection is self._opening:
+            self.connection, self._loss = None, reason
+            self._wake.set()

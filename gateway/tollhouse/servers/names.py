@@ -1,0 +1,67 @@
+"""The names that agents see, and the `Tool` that the policy judges."""
+
+import os
+import re
+
+from tollhouse.config.model import ServerConfig
+from tollhouse.config.settings import Settings
+from tollhouse.text import digest
+from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Tool, label, pack_tools
+
+# Clients allow about 64 characters, after adding a prefix of their own such as `mcp__tollhouse__`.
+MAX_LENGTH = 48
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def prefix(server: str, config: ServerConfig) -> str:
+    return f"{_ILLEGAL.sub('_', server)}__" if config.prefix is None else config.prefix
+
+
+def exposed_name(server: str, config: ServerConfig, name: str) -> str:
+    """Depends on this server and this name alone, so it never changes because something else was added."""
+    if config.prefix == "":
+        return name
+    whole = prefix(server, config) + _ILLEGAL.sub("_", name)
+    if len(whole) <= MAX_LENGTH and name.isascii():
+        return whole
+    return f"{whole[: MAX_LENGTH - 9]}_{digest(f'{server}:{name}'.encode(errors='replace'))[:8]}"
+
+
+def as_clients_see(exposed: str) -> str:
+    """Some clients turn `-` into `_`, so names that differ only there clash."""
+    return exposed.replace("-", "_")
+
+
+def path_bases(config: ServerConfig, argv: tuple[str, ...], cwd: str) -> tuple[str, ...]:
+    """The directories from which a stdio server may start a relative path."""
+    given = [os.path.normpath(os.path.join(cwd, os.path.expanduser(arg))) for arg in argv]
+    roots = [path for path in given if os.path.isdir(path)] if config.pack == "filesystem" else []
+    return tuple(dict.fromkeys(roots or [cwd]))
+
+
+def describe(server: str, config: ServerConfig, name: str, definition: Json | None, bases: tuple[str, ...]) -> Tool:
+    configured = config.tools.get(name)
+    labels = label(name, pack=config.pack, configured=configured, definition=definition, trust_hints=config.trust_hints)
+    exposed = (configured and configured.rename) or exposed_name(server, config, name)
+    return Tool(server, name, exposed, "tool", labels, local=config.command is not None, bases=bases)
+
+
+def configured_bases(settings: Settings, config: ServerConfig) -> tuple[str, ...]:
+    cwd = str(settings.local_path(config.cwd or "."))
+    return path_bases(config, config.args, cwd) if config.command else ()
+
+
+def tool_named(settings: Settings, name: str) -> Tool | None:
+    """The tool behind an exposed name or `SERVER__TOOL`, from the config alone. No server is asked."""
+    guesses = []
+    for server, config in settings.config.servers.items():
+        bases = configured_bases(settings, config)
+        for known in (*config.tools, *pack_tools(config.pack)):
+            tool = describe(server, config, known, None, bases)
+            if name in (tool.exposed, tool.full_name):
+                return tool
+        for start in (prefix(server, config), f"{server}__"):
+            if name.startswith(start) and name != start:
+                guesses.append((len(start), describe(server, config, name.removeprefix(start), None, bases)))
+    return max(guesses, key=lambda guess: guess[0])[1] if guesses else None

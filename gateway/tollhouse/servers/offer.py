@@ -1,0 +1,119 @@
+"""One server's listing under one config: named, labelled, and less what its pins withhold."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import re2
+
+from tollhouse.config.model import ServerConfig
+from tollhouse.config.settings import Settings
+from tollhouse.limits.limit import Limit
+from tollhouse.servers import names, pins
+from tollhouse.servers.definitions import Checked, Definition
+from tollhouse.servers.launch import Launch
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.stdio import Command
+from tollhouse_policies import Plan, Tool, any_untrusted, read_labels
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """All that one agent's calls to one target have in common."""
+
+    target: "Target"
+    plan: Plan
+    limits: tuple[Limit, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Target:
+    """A tool, a prompt, or all the resources of a server."""
+
+    offer: "Offer"
+    tool: Tool
+    definition: Definition | None
+    _routes: dict[str, Route] = field(default_factory=dict)
+
+    def route(self, agent: str) -> Route:
+        if (route := self._routes.get(agent)) is None:
+            settings = self.offer.settings
+            plan, limits = settings.policy.plan(agent, self.tool), settings.limits.selecting(agent, self.tool)
+            route = self._routes[agent] = Route(self, plan, limits)
+        return route
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the tool or its server, which voids an approval."""
+        definition = self.definition.digest if self.definition else ""
+        return f"{self.offer.launch.fingerprint}:{self.tool.full_name}:{definition}"
+
+
+class Offer:
+    def __init__(self, settings: Settings, server: str, launch: Launch, checked: Checked, pinned: pins.Pinned) -> None:
+        self.settings, self.server, self.launch, self.checked = settings, server, launch, checked
+        self.config: ServerConfig = settings.config.servers[server]
+        self.capabilities = checked.listing.capabilities
+        self.problems = list(checked.problems)
+        config, way = self.config, launch.way
+        bases = names.path_bases(config, way.argv[1:], way.cwd) if isinstance(way, Command) else ()
+
+        items = pins.items_of(checked)
+        held = {name for name, item in items.items() if config.pin and pinned.get(name) != item.digest}
+        for name in sorted(held, key=str):
+            what = "instructions: the text has" if name is None else f"tools: {name!r} is new or has"
+            self.problems.append(f"{what} changed, and is withheld for review; see `tollhouse pins list`")
+        self.instructions = "" if None in held else checked.listing.instructions
+        tools = [
+            Target(self, names.describe(server, config, name, definition.value, bases), definition)
+            for name, definition in checked.entries["tools"].items()
+        ]
+        self.tools = [target for target in tools if target.tool.name not in held]
+
+        untrusted = any("untrusted" in target.tool.labels.traits for target in tools)
+        labels = read_labels(untrusted or any_untrusted(config.pack, config.tools))
+        local = config.command is not None
+        self.prompts = [
+            Target(self, Tool(server, name, names.exposed_name(server, config, name), "prompt", labels), definition)
+            for name, definition in checked.entries["prompts"].items()
+        ]
+        self.resource = Target(self, Tool(server, "", f"{server}__resource", "resource", labels, local, bases), None)
+        self.resources = checked.entries["resources"]
+        self.templates = checked.entries["resourceTemplates"]
+
+    @cached_property
+    def app_uris(self) -> frozenset[str]:
+        """The `ui://` resources that tools name. MCP Apps lets a server leave them out of its list."""
+        metas = [wire.member(target.definition and target.definition.value, "_meta") for target in self.tools]
+        named = [wire.member(meta, "ui").get("resourceUri", meta.get("ui/resourceUri")) for meta in metas]
+        return frozenset(uri for uri in named if type(uri) is str)
+
+    @cached_property
+    def _template_pattern(self) -> Any:
+        def pattern(template: str) -> str:
+            parts = re.split(r"(\{[^{}]*\})", template)
+            return "".join(".*" if index % 2 else re2.escape(part) for index, part in enumerate(parts))
+
+        try:
+            return re2.compile("|".join(f"(?:{pattern(template)})" for template in self.templates))
+        except re2.error:
+            self.problems.append("resourceTemplates: too many or too long to route by")
+            return None
+
+    def fits_template(self, uri: str) -> bool:
+        return bool(self.templates and self._template_pattern and self._template_pattern.fullmatch(uri))
+
+    def uses_scheme(self, uri: str) -> bool:
+        scheme = uri.partition(":")[0] + ":"
+        return any(known.startswith(scheme) for known in (*self.resources, *self.templates))
+
+
+def exposed(target: Target, modern: bool) -> Json:
+    """The definition as an agent gets it: whole, under its exposed name."""
+    assert target.definition is not None
+    value = {**target.definition.value, "name": target.tool.exposed}
+    if not modern and value.get("outputSchema", {"type": "object"}).get("type") != "object":
+        del value["outputSchema"]  # A legacy client refuses the list otherwise.
+    return value

@@ -1,0 +1,141 @@
+"""One configured server: its links, and its health."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import Protocol
+
+from tollhouse import __version__
+from tollhouse.config.model import ServerConfig
+from tollhouse.identity.caller import Owner
+from tollhouse.secrets.redact import Redactor
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.launch import Launch
+from tollhouse.servers.link import Link
+from tollhouse.servers.subscriptions import Subscriptions
+from tollhouse.text import clip
+from tollhouse_adapters import wire
+from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.connection import Connection
+from tollhouse_adapters.servers.http import HttpTransport
+from tollhouse_adapters.servers.sse import SseTransport
+from tollhouse_adapters.servers.stdio import Command, StdioTransport
+from tollhouse_adapters.servers.transport import Listener, Transport
+from tollhouse_adapters.servers.web import WebClient
+from tollhouse_adapters.tasks import Tasks
+
+log = logging.getLogger("tollhouse")
+GATEWAY = {"name": "tollhouse", "version": __version__}
+STDERR_LINES = 50
+FIRST_TRY = 6  # Seconds for which readiness, and a list, wait for a server that has not answered yet.
+_ABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {"listChanged": True}}
+
+
+class Clients(Protocol):
+    """The agents' open streams, for what a server says outside any call."""
+
+    def tell(self, owner: Owner, method: str, params: Json) -> None: ...
+
+    async def roots(self, owner: Owner) -> Json: ...
+
+
+class Server:
+    def __init__(
+        self,
+        name: str,
+        config: ServerConfig,
+        launch: Launch,
+        catalogue: Catalogue,
+        clients: Clients,
+        redactor: Redactor,
+    ) -> None:
+        self.name, self.config, self.launch = name, config, launch
+        self.catalogue, self.clients, self._redactor = catalogue, clients, redactor
+        self.is_process = isinstance(launch.way, Command)
+        self.links: dict[Owner | None, Link] = {}
+        self.subscriptions = Subscriptions()
+        self.tasks = Tasks()
+        self.protocol = launch.protocol
+        self.version: str | None = None
+        self.error: str | None = None
+        self.starts = 0
+        self.tried = asyncio.Event()
+        self.first_try_ends = time.monotonic() + FIRST_TRY
+        self._stderr: deque[str] = deque(maxlen=STDERR_LINES)
+        self._shown: list[str] | None = None
+
+    @property
+    def is_stateless(self) -> bool:
+        """A modern HTTP server has no session, so there is nothing to keep apart."""
+        return not self.is_process and self.version == wire.MODERN
+
+    @property
+    def is_shared(self) -> bool:
+        return self.launch.shared or self.is_stateless
+
+    def connect(self, link: Link) -> Connection:
+        self.starts += 1
+        abilities = {name: _ABILITIES[name] for name in self.launch.questions}
+        abilities["extensions"] = {wire.APPS_EXTENSION: {"mimeTypes": ["text/html;profile=mcp-app"]}}
+        return Connection(self._transport, link, GATEWAY, abilities)
+
+    def _transport(self, listener: Listener) -> Transport:
+        way, limit = self.launch.way, self.launch.limit
+        if isinstance(way, Command):
+            return StdioTransport(way, listener, limit)
+        kind = SseTransport if self.launch.transport == "sse" else HttpTransport
+        return kind(WebClient(way, None), listener, limit)
+
+    def opened(self, connection: Connection) -> None:
+        """Later connections skip the probe."""
+        self.version = connection.greeting.version
+        self.protocol = "modern" if connection.modern else "legacy"
+
+    def failed_to_open(self, protocol: str, *, died: bool) -> bool:
+        """Choose the protocol of the next try. Says whether that try should follow at once."""
+        again = protocol == "auto" and died and self.version is None
+        again = again and self.is_process and self.error is None
+        self.protocol = "legacy" if again else self.launch.protocol
+        return again
+
+    def report(self, error: str | None) -> None:
+        error = error and clip(self._redactor.text(error), 500)
+        if error and error != self.error:
+            log.warning("the server %s", error, extra={"server": self.name, "stderr": self.stderr[-5:]})
+        elif not error and (self.error or not self.tried.is_set()):
+            log.info("the server is up", extra={"server": self.name, "protocol": self.version})
+        self.error = error
+        self.tried.set()
+
+    def note(self, text: str) -> None:
+        self._stderr.append(text)
+        self._shown = None
+
+    @property
+    def stderr(self) -> list[str]:
+        if self._shown is None:  # Redacted together, since a credential may span lines.
+            text = self._redactor.text("\n".join(self._stderr))
+            self._shown = [clip(line, 1000) for line in text.split("\n") if line]
+        return self._shown
+
+    @property
+    def status(self) -> str:
+        if self.error or not self.tried.is_set():
+            return "down" if self.error else "starting"
+        return "up" if self.links else "idle"
+
+    def describe(self) -> Json:
+        offer = self.catalogue.offer(self.name)
+        return {
+            "name": self.name,
+            "status": self.status,
+            "error": self.error,
+            "transport": "stdio" if self.is_process else self.launch.transport,
+            "protocol": self.version,
+            "connections": sum(link.connection is not None for link in self.links.values()),
+            "starts": self.starts,
+            "tools": len(offer.tools) if offer else 0,
+            "problems": [self._redactor.text(problem) for problem in self.catalogue.problems(self.name)[:200]],
+            "stderr": self.stderr,
+        }

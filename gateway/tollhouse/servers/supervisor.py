@@ -1,0 +1,168 @@
+"""Which links exist: one for each owner and server, started on demand, capped, and stopped when idle."""
+
+import asyncio
+import time
+
+from tollhouse.config.model import Config
+from tollhouse.identity.caller import Owner
+from tollhouse.secrets.redact import Redactor
+from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.launch import Launch
+from tollhouse.servers.link import Link
+from tollhouse.servers.server import Clients, Server
+from tollhouse.servers.subscriptions import Subscriber
+from tollhouse_adapters.servers.transport import NotSent
+from tollhouse_adapters.tasks import Tasks, wait_for_event
+
+EVICTABLE_AFTER = 60  # Seconds of idleness after which an owner's process may give way to another's.
+
+
+class Supervisor:
+    clients: Clients
+
+    def __init__(self, catalogue: Catalogue, redactor: Redactor) -> None:
+        self.servers: dict[str, Server] = {}
+        self._catalogue, self._redactor = catalogue, redactor
+        self._max_processes = 0
+        self._ending: set[Link] = set()
+        self._tasks = Tasks()
+
+    def configure(self, config: Config, launches: dict[str, Launch]) -> None:
+        """Servers whose launch is unchanged keep their connections. The others finish their calls and stop."""
+        before, self.servers, self._max_processes = self.servers, {}, config.max_processes
+        for name, launch in launches.items():
+            server = before.get(name)
+            if server and server.launch == launch:
+                if config.servers[name].pin and not server.config.pin:
+                    for link in server.links.values():
+                        link.relist()
+                server.config = config.servers[name]
+                del before[name]
+            else:
+                server = Server(name, config.servers[name], launch, self._catalogue, self.clients, self._redactor)
+                server.subscriptions = before[name].subscriptions if name in before else server.subscriptions
+            self.servers[name] = server
+        for server in before.values():
+            for link in list(server.links.values()):
+                self._end(link)
+        self._look_at_new()
+
+    def _look_at_new(self) -> None:
+        """Open a link to each server that has not been reached yet, to learn what it offers."""
+        for server in self.servers.values():
+            if not server.links and (server.error or not server.tried.is_set()):
+                if not server.is_process or self._processes() < self._max_processes:
+                    server.links[None] = Link(server, None)
+                elif not server.tried.is_set() and not self._ending and (spare := self._spare(unowned_only=True)):
+                    self._end(spare)
+
+    def _processes(self) -> int:
+        running = sum(len(server.links) for server in self.servers.values() if server.is_process)
+        return running + sum(link.server.is_process for link in self._ending)
+
+    def _spare(self, *, unowned_only: bool = False) -> Link | None:
+        """A process that can be stopped with least harm: one that no agent has used, else the longest idle."""
+        links = [link for server in self.servers.values() if server.is_process for link in server.links.values()]
+        idle = [link for link in links if _is_idle(link) and link.server.tried.is_set()]
+        unowned = [link for link in idle if link.owner is None and not link.server.is_shared]
+        stale = [] if unowned_only else [link for link in idle if time.monotonic() - link.used > EVICTABLE_AFTER]
+        return min(unowned or stale, key=lambda link: link.used, default=None)
+
+    def open_link(self, name: str, owner: Owner) -> Link | None:
+        """The owner's link, if it is connected."""
+        server = self.servers[name]
+        link = server.links.get(None if server.is_shared else owner)
+        return link if link and link.connection and link.listed.is_set() else None
+
+    async def link(self, name: str, owner: Owner) -> Link:
+        """The owner's link, connected, and with its lists read. Raises `NotSent`."""
+        for _ in range(500):
+            if (server := self.servers.get(name)) is None:
+                raise NotSent("is no longer configured")
+            if link := self._link_for(server, None if server.is_shared else owner):
+                break
+            if not any(not each.calls for each in self._ending):
+                if (spare := self._spare()) is None:
+                    raise NotSent(f"cannot start: {self._max_processes} processes are running (`max_processes`)", 10)
+                self._end(spare)
+            await asyncio.sleep(0.01)
+        else:
+            raise NotSent("cannot start until another process has ended (`max_processes`)", 1)
+        link.calls += 1
+        try:
+            await link.ready()
+            await wait_for_event(link.listed, 1)
+        finally:
+            link.calls -= 1
+        return link
+
+    def _link_for(self, server: Server, key: Owner | None) -> Link | None:
+        if link := server.links.get(key):
+            return link
+        if server.is_process and (link := server.links.pop(None, None)):
+            link.owner = key  # The process that was started to read the lists has served nobody yet.
+            if server.config.roots == "always" and link.connection and not link.connection.modern:
+                link.connection.tell("notifications/roots/list_changed")
+        elif not server.is_process or self._processes() < self._max_processes:
+            link = Link(server, key)
+        else:
+            return None
+        server.links[key] = link
+        return link
+
+    def unsubscribe(self, uri: str, subscriber: Subscriber) -> None:
+        for server in self.servers.values():
+            if server.subscriptions.remove(uri, subscriber):
+                for link in server.links.values():
+                    link.resubscribe()
+
+    def roots_changed(self, owner: Owner) -> None:
+        for server in self.servers.values():
+            link = server.links.get(owner)
+            if server.config.roots == "always" and link and link.connection and not link.connection.modern:
+                link.connection.tell("notifications/roots/list_changed")
+
+    async def first_tries(self, *, unlisted_only: bool = False) -> None:
+        """Wait until each server has been tried once, but not long for any."""
+        for server in list(self.servers.values()):
+            wait = server.first_try_ends - time.monotonic()
+            if wait > 0 and not (unlisted_only and self._catalogue.offer(server.name)):
+                await wait_for_event(server.tried, wait)
+
+    @property
+    def all_tried(self) -> bool:
+        return all(each.tried.is_set() or each.first_try_ends <= time.monotonic() for each in self.servers.values())
+
+    def sweep(self) -> None:
+        for server in self.servers.values():
+            for link in list(server.links.values()):
+                # The gateway's own link stays while it costs no process, or has yet to reach its server.
+                kept = link.owner is None and (not server.is_process or link.connection is None)
+                if not kept and time.monotonic() - link.used > server.config.idle_timeout and _is_idle(link):
+                    self._end(link)
+        self._look_at_new()
+
+    def _end(self, link: Link) -> None:
+        del link.server.links[link.owner]
+        self._ending.add(link)
+        self._tasks.spawn(self._drain(link))
+
+    async def _drain(self, link: Link) -> None:
+        try:
+            while link.calls:
+                await asyncio.sleep(0.05)
+        finally:
+            await link.close()
+            await link.server.tasks.close(grace=10)
+            self._ending.discard(link)
+
+    async def close(self) -> None:
+        for server in self.servers.values():
+            for link in list(server.links.values()):
+                self._end(link)
+        self.servers = {}
+        await self._tasks.close(grace=8)
+
+
+def _is_idle(link: Link) -> bool:
+    return not link.calls and not link.server.subscriptions.has_listener(link.serves)

@@ -1,0 +1,142 @@
+"""Opening the store, and running one read or one write on it."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from tollhouse.errors import StoreError
+from tollhouse.store.schema import REVISION
+from tollhouse.store.transaction import Transaction
+
+T = TypeVar("T")
+Job = Callable[[Transaction], T]
+
+BUSY_TIMEOUT = 5
+OPERATOR = "operator"  # The audit chain that commands share.
+_MIGRATION_LOCK = 0x746F6C6C
+
+
+def store_error(error: BaseException) -> StoreError:
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return StoreError(f"The store cannot be used: {str(cause).strip().partition(chr(10))[0]}.")
+
+
+class Store:
+    def __init__(self, state_dir: Path, url: str | None = None) -> None:
+        """`url` names a PostgreSQL database. Without it the store is a SQLite file in `state_dir`."""
+        self.state_dir = state_dir
+        self.is_sqlite = url is None
+        try:
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.engine = _postgres(url) if url else _sqlite(state_dir / "tollhouse.db")
+        except OSError as error:
+            raise StoreError(f"The state directory {state_dir} cannot be used: {error.strerror}.") from None
+        self._readers = ThreadPoolExecutor(2, "store-read")
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._readers.shutdown()
+        self.engine.dispose()
+
+    @contextmanager
+    def reading(self, *, snapshot: bool = False) -> Iterator[Connection]:
+        """With `snapshot`, every statement sees the same moment."""
+        try:
+            with self.engine.connect() as db:
+                if snapshot and self.is_sqlite:
+                    db.exec_driver_sql("BEGIN")
+                elif snapshot:
+                    db.execution_options(isolation_level="REPEATABLE READ")
+                yield db
+        except SQLAlchemyError as error:
+            raise store_error(error) from error
+
+    def read(self, query: Callable[[Connection], T]) -> T:
+        with self.reading() as db:
+            return query(db)
+
+    async def fetch(self, query: Callable[[Connection], T]) -> T:
+        """`read`, off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self.read, query)
+
+    def begin(self, db: Connection) -> None:
+        if self.is_sqlite:
+            # Takes the write lock now. Taken at the first write, it could fail without waiting.
+            db.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def write(self, job: Job[T], writer: str = OPERATOR) -> T:
+        with self.reading() as db:
+            self.begin(db)
+            tx = Transaction(db, writer)
+            result = job(tx)
+            tx.flush()
+            db.commit()
+            return result
+
+    def _migrate(self) -> None:
+        if self.read(_revision) == REVISION:
+            return
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with self.reading() as db:
+            self.begin(db)
+            if not self.is_sqlite:
+                db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            config.attributes["connection"] = db
+            try:
+                command.upgrade(config, "head")
+            except CommandError:
+                raise StoreError("The store was written by a newer Tollhouse. Upgrade this one to open it.") from None
+            db.commit()
+
+
+def _revision(db: Connection) -> str | None:
+    if not inspect(db).has_table("alembic_version"):
+        return None
+    return db.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _sqlite(path: Path) -> Engine:
+    if not path.exists():  # Opening and closing a file that is in use would drop this process's SQLite locks.
+        os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": BUSY_TIMEOUT, "isolation_level": None},
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
+            # Changing the journal mode does not wait for others, so those who would change it take turns.
+            directory = os.open(path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(directory, fcntl.LOCK_EX)
+                connection.execute("PRAGMA journal_mode=WAL")
+            finally:
+                os.close(directory)
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA fullfsync=ON")  # On macOS a plain fsync stops at the drive's cache.
+
+    return engine
+
+
+def _postgres(url: str) -> Engine:
+    address = "postgresql+psycopg://" + url.partition("://")[2]
+    return create_engine(address, hide_parameters=True, connect_args={"connect_timeout": BUSY_TIMEOUT})

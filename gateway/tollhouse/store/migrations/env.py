@@ -1,0 +1,6 @@
+"""Alembic's entry point. `Store` calls it inside a transaction that excludes other migrations."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,105 @@
+"""The first schema."""
+
+from alembic import op
+from sqlalchemy import BigInteger, Double, Index, LargeBinary
+
+from tollhouse.store.schema import Serial, key, optional, required
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    changes = op.create_table("changes", key("topic"), required("value", BigInteger))
+    op.create_table("facts", key("name"), required("value"))
+    op.create_table("writers", key("id"), required("seq", BigInteger), required("head"))
+    op.create_table(
+        "audit",
+        key("id", Serial),
+        required("writer"),
+        required("seq", BigInteger),
+        required("body"),
+        optional("arguments"),
+        required("hash"),
+        Index("audit_chain", "writer", "seq", unique=True),
+    )
+    op.create_table(
+        "tokens",
+        key("id"),
+        required("digest"),
+        required("kind"),
+        required("form"),
+        required("name"),
+        required("user"),
+        required("created", Double),
+        optional("expires", Double),
+        optional("revoked", Double),
+        Index("tokens_digest", "digest", unique=True),
+    )
+    op.create_table("secrets", key("name"), required("value", LargeBinary), required("updated", Double))
+    op.create_table(
+        "approvals",
+        key("id"),
+        required("call_key"),
+        optional("open_key"),
+        required("agent"),
+        required("user"),
+        required("status"),
+        required("terms"),
+        required("arguments", LargeBinary),
+        required("size", BigInteger),
+        required("created", Double),
+        required("expires", Double),
+        required("changed", BigInteger),
+        optional("decided", Double),
+        optional("approver"),
+        optional("note"),
+        optional("call_id"),
+        optional("outcome"),
+        Index("approvals_open", "open_key", unique=True),
+        Index("approvals_status", "status", "id"),
+        Index("approvals_owner", "agent", "user", "status"),
+        Index("approvals_changed", "changed"),
+    )
+    op.create_table(
+        "counters",
+        key("key"),
+        required("name"),
+        required("calls", BigInteger),
+        required("spend"),
+        required("running", BigInteger),
+        required("latest", BigInteger),
+    )
+    op.create_table(
+        "charges",
+        key("counter"),
+        key("at", BigInteger),
+        required("calls", BigInteger),
+        required("spend"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table("running", key("call_id"), required("writer"), required("ticket"), sqlite_with_rowid=False)
+    op.create_table(
+        "sessions",
+        key("digest"),
+        required("agent"),
+        required("user"),
+        required("state"),
+        required("seen", Double),
+        Index("sessions_owner", "agent", "user", "seen"),
+    )
+    op.create_table("listings", key("server"), key("credential"), required("fingerprint"), required("body"))
+    op.create_table(
+        "pins",
+        key("server"),
+        key("item"),
+        optional("digest"),
+        optional("definition"),
+        optional("offered_digest"),
+        optional("offered"),
+    )
+    op.create_table(
+        "taints", key("agent"), key("user"), required("since", Double), required("until", Double), required("source")
+    )
+    topics = ("access", "approvals", "pins", "probe", "secrets", "taint")
+    op.bulk_insert(changes, [{"topic": topic, "value": 0} for topic in topics])

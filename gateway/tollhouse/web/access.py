@@ -1,0 +1,171 @@
+"""Who may use a route. Every route is made by `guarded`, so none can lack its check."""
+
+import hmac
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.audit.actor import Actor
+from tollhouse.errors import TollhouseError
+from tollhouse.identity.caller import Caller
+from tollhouse.text import digest
+from tollhouse.web.rate import Rate
+from tollhouse.web.reading import bearer_token, client_address, read_body
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+
+if TYPE_CHECKING:
+    from tollhouse.gateway import Gateway
+
+ANYONE: tuple[str, ...] = ()
+PEOPLE = ("approver", "admin")
+ADMINS = ("admin",)
+MAX_BODY = 64 * 2**10
+CSRF_HEADER = "x-csrf-token"
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+class Unauthenticated(TollhouseError):
+    status = 401
+
+
+class Forbidden(TollhouseError):
+    status = 403
+
+
+@dataclass
+class Visit:
+    """One request, checked."""
+
+    gateway: "Gateway"
+    request: Request
+    address: str
+    body: bytes = b""
+    #: The holder of a bearer token or of a sign-in cookie. A route for `ANYONE` gets the cookie's, or None.
+    caller: Caller | None = None
+    by_cookie: bool = False
+
+    @property
+    def actor(self) -> Actor:
+        assert self.caller is not None
+        details = {"address": self.address, "actor_token": self.caller.token_id}
+        return Actor(self.caller.name, "console" if self.by_cookie else "api", details)
+
+    @property
+    def cookie_name(self) -> str:
+        """Cookies ignore ports, so two gateways on one host need two names."""
+        return f"tollhouse_{digest(self.gateway.base_url.encode())[:8]}"
+
+    @property
+    def csrf(self) -> str:
+        return self.gateway.key.sign(f"csrf {self.caller.token_id}".encode()) if self.caller else ""
+
+    def fields(self, **kinds: type) -> Json:
+        """The JSON body. Each field is optional, and one that is not named here is refused."""
+        try:
+            body = jsonio.loads_strict(self.body) if self.body.strip() else {}
+        except ValueError as error:
+            raise TollhouseError(f"The body is not acceptable JSON: {error}.") from None
+        if type(body) is not dict:
+            raise TollhouseError("The body must be a JSON object.")
+        for name, value in body.items():
+            if name not in kinds:
+                raise TollhouseError(
+                    f"The field `{name[:100]}` is not accepted here. Known: {', '.join(kinds) or 'none'}."
+                )
+            if value is not None and type(value) is not kinds[name]:
+                raise TollhouseError(f"The field `{name}` has the wrong type.")
+        return body
+
+
+Handler = Callable[[Visit], Awaitable[Response]]
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(jsonio.dumps(value), status, media_type="application/json")
+
+
+class Access:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._strangers = Rate(burst=300, per_second=10)  # By address.
+        self._holders = Rate(burst=3000, per_second=200)  # By token.
+
+    def guarded(
+        self, method: str, path: str, kinds: Collection[str], handler: Handler, *, probe: bool = False
+    ) -> Route:
+        """A route for holders of these kinds of token. A `probe` reads nothing of the caller and has no rate limit."""
+
+        async def endpoint(request: Request) -> Response:
+            headers, began = request.scope["tollhouse.headers"], time.perf_counter()
+            trusted = self._gateway.settings.config.trusted_proxies
+            visit = Visit(self._gateway, request, client_address(request.scope, headers, trusted))
+            changes, admitted = method != "GET", False
+            try:
+                if not probe:
+                    await self._identify(visit, headers, kinds)
+                    admitted = visit.caller is not None and bool(kinds)
+                    self._authorize(visit, headers, kinds, changes)
+                if changes:
+                    visit.body = await read_body(request.receive, headers, MAX_BODY)
+                response = await handler(visit)
+            except TollhouseError as error:
+                response = self._refusal(error)
+            if changes and admitted and visit.caller and visit.caller.kind in PEOPLE:
+                self._record(visit, f"{method} {path}", response.status_code, began)
+            for name, value in _HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        route = Route(path, endpoint, methods=[method], name=f"{method} {path}")
+        route.methods = {method, "HEAD"} if probe else {method}  # A HEAD must not use up a sign-in link.
+        return route
+
+    async def _identify(self, visit: Visit, headers: dict[str, str], kinds: Collection[str]) -> None:
+        auth = self._gateway.auth
+        if kinds and "authorization" in headers:
+            visit.caller = await auth.holder(bearer_token(headers) or "", "bearer")
+        elif "metrics" not in kinds and (cookie := visit.request.cookies.get(visit.cookie_name)):
+            visit.caller, visit.by_cookie = await auth.holder(cookie, "cookie"), True
+        if visit.caller is None:
+            self._strangers.take(visit.address)
+        else:
+            self._holders.take(visit.caller.token_id)
+
+    def _authorize(self, visit: Visit, headers: dict[str, str], kinds: Collection[str], changes: bool) -> None:
+        if not kinds:
+            return
+        if visit.caller is None:
+            self._gateway.metrics.auth_failures.inc()
+            raise Unauthenticated(f"This needs a valid {' or '.join(kinds)} token, as `Authorization: Bearer TOKEN`.")
+        if visit.caller.kind not in kinds:
+            raise Forbidden(f"This needs the role {' or '.join(kinds)}; yours is {visit.caller.kind}.")
+        given = headers.get(CSRF_HEADER, "").encode()
+        if changes and visit.by_cookie and not hmac.compare_digest(given, visit.csrf.encode()):
+            raise Forbidden("This request did not come from the console. Reload the page and try again.")
+
+    def _refusal(self, error: TollhouseError) -> Response:
+        response = json_response({"error": self._gateway.redactor.text(str(error))}, error.status)
+        if error.status == 401:
+            response.headers["www-authenticate"] = "Bearer"
+        elif error.status in (429, 503):
+            response.headers["retry-after"] = "1"
+        return response
+
+    def _record(self, visit: Visit, route: str, status: int, began: float) -> None:
+        """The request itself, refused or not. What it changed has its own record, in the change's transaction."""
+        actor, duration = visit.actor, round((time.perf_counter() - began) * 1000)
+        fields = {"route": route, "status": status, "body_sha256": digest(visit.body), "duration_ms": duration}
+        self._gateway.writer.post(lambda tx: actor.did(tx, "request", **fields))

@@ -1,0 +1,131 @@
+"""The JSON API, metrics and probes."""
+
+import asyncio
+from functools import partial
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.approvals import queue
+from tollhouse.calls import taint
+from tollhouse.errors import StoreError, TollhouseError
+from tollhouse.servers import pins
+from tollhouse.web.access import ADMINS, ANYONE, PEOPLE, Access, Visit, json_response
+
+
+def routes(access: Access) -> list[Route]:
+    route = access.guarded
+    return [
+        route("GET", "/healthz", ANYONE, healthz, probe=True),
+        route("GET", "/readyz", ANYONE, readyz, probe=True),
+        route("GET", "/metrics", ("metrics", "admin"), metrics),
+        route("GET", "/api/v1/approvals", PEOPLE, list_approvals),
+        route("GET", "/api/v1/approvals/{id}", PEOPLE, get_approval),
+        route("POST", "/api/v1/approvals/{id}/approve", PEOPLE, partial(decide, "approved")),
+        route("POST", "/api/v1/approvals/{id}/reject", PEOPLE, partial(decide, "rejected")),
+        route("POST", "/api/v1/approvals/{id}/reveal", PEOPLE, reveal),
+        route("GET", "/api/v1/policy", ADMINS, policy),
+        route("GET", "/api/v1/servers", ADMINS, servers),
+        route("GET", "/api/v1/pins", ADMINS, list_pins),
+        route("POST", "/api/v1/pins/accept", ADMINS, accept_pins),
+        route("GET", "/api/v1/taint", PEOPLE, list_taint),
+        route("POST", "/api/v1/taint/clear", PEOPLE, clear_taint),
+    ]
+
+
+async def healthz(visit: Visit) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def readyz(visit: Visit) -> Response:
+    why_not = visit.gateway.not_ready
+    return json_response({"status": why_not or "ok"}, 503 if why_not else 200)
+
+
+async def metrics(visit: Visit) -> Response:
+    gateway = visit.gateway
+    try:
+        gateway.metrics.set_queue(*await gateway.store.fetch(queue.pending_summary))
+        store_up = gateway.store_works
+    except StoreError:
+        store_up = False
+    gateway.metrics.set_health(
+        policy=gateway.settings.version,
+        config_ok=gateway.reloader.error is None,
+        store_up=store_up,
+        active=len(gateway.pipeline.calls),
+        servers=list(gateway.servers.servers.values()),
+    )
+    return Response(await asyncio.to_thread(gateway.metrics.render), media_type=CONTENT_TYPE_LATEST)
+
+
+async def list_approvals(visit: Visit) -> Response:
+    query = visit.request.query_params
+    if unknown := query.keys() - {"status", "cursor", "limit"}:
+        raise TollhouseError(f"`{min(unknown)[:100]}` is not a parameter here. Known: status, cursor, limit.")
+    limit, cursor = query.get("limit", str(queue.PAGE)), query.get("cursor", "")
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 6 and 0 < int(limit) <= queue.MAX_PAGE):
+        raise TollhouseError(f"`limit` is a number from 1 to {queue.MAX_PAGE}.")
+    if not cursor.isprintable():
+        raise TollhouseError("`cursor` is the `next` of the page before.")
+    gateway = visit.gateway
+    return json_response(
+        await gateway.store.fetch(lambda db: gateway.queue.page(db, query.get("status"), cursor, int(limit)))
+    )
+
+
+async def get_approval(visit: Visit) -> Response:
+    gateway, id = visit.gateway, visit.request.path_params["id"]
+    return json_response(await gateway.store.fetch(lambda db: gateway.queue.get(db, id)))
+
+
+async def decide(status: str, visit: Visit) -> Response:
+    gateway, id, reason = visit.gateway, visit.request.path_params["id"], visit.fields(reason=str).get("reason")
+    return json_response(
+        await gateway.writer.submit(lambda tx: gateway.queue.decide(tx, visit.actor, id, status, reason))
+    )
+
+
+async def reveal(visit: Visit) -> Response:
+    gateway, id = visit.gateway, visit.request.path_params["id"]
+    visit.fields()
+    return json_response(await gateway.writer.submit(lambda tx: gateway.queue.reveal(tx, visit.actor, id)))
+
+
+async def policy(visit: Visit) -> Response:
+    return json_response({"version": visit.gateway.settings.version, "error": visit.gateway.reloader.error})
+
+
+async def servers(visit: Visit) -> Response:
+    items = [server.describe() for server in visit.gateway.servers.servers.values()]
+    return json_response({"items": items, "next": None})
+
+
+async def list_pins(visit: Visit) -> Response:
+    return json_response({"items": await visit.gateway.store.fetch(pins.withheld), "next": None})
+
+
+async def accept_pins(visit: Visit) -> Response:
+    body = visit.fields(server=str, tools=list, digests=list)
+    server, tools, digests = body.get("server"), body.get("tools") or [], body.get("digests") or []
+    if not server or not all(type(each) is str for each in (*tools, *digests)):
+        raise TollhouseError("Give `server`, and optionally `tools` or `digests` as lists of strings.")
+    accepted = await visit.gateway.writer.submit(lambda tx: pins.accept(tx, visit.actor, server, tools, digests))
+    await visit.gateway.changes.catch_up()
+    return json_response({"items": accepted})
+
+
+async def list_taint(visit: Visit) -> Response:
+    return json_response({"items": await visit.gateway.store.fetch(taint.listing), "next": None})
+
+
+async def clear_taint(visit: Visit) -> Response:
+    body = visit.fields(agent=str, user=str)
+    if not body.get("agent"):
+        raise TollhouseError("Give `agent`, and optionally `user`.")
+    cleared = await visit.gateway.writer.submit(
+        lambda tx: taint.clear(tx, visit.actor, body["agent"], body.get("user"))
+    )
+    await visit.gateway.changes.catch_up()
+    return json_response({"cleared": cleared})

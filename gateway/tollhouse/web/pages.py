@@ -1,0 +1,50 @@
+"""Rendering pages. All text is escaped, and characters that draw nothing are spelt out."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import jinja2
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse
+
+from tollhouse.text import visible
+from tollhouse.web.access import Visit
+from tollhouse_adapters import jsonio
+
+_UNUSUAL = re.compile(r"([^\x20-\x7e\n\t]+)")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-f]{4})+")
+
+
+def exact(text: str) -> Markup:
+    """Text with each hidden character as a marked escape, which cannot be mistaken for the same letters typed."""
+    parts = _UNUSUAL.split(text)
+    for index, part in enumerate(parts):
+        safe = str(escape(visible(part) if index % 2 else part))
+        parts[index] = _ESCAPES.sub(r'<mark title="A hidden character">\g<0></mark>', safe) if index % 2 else safe
+    return Markup("".join(parts))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {"exact": exact, "json": jsonio.pretty}
+    return environment
+
+
+def prefix(visit: Visit) -> str:
+    return urlsplit(visit.gateway.base_url).path
+
+
+def render(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    page = _environment().get_template(template)
+    return HTMLResponse(page.render(base=prefix(visit), caller=visit.caller, csrf=visit.csrf, **values), status)
