@@ -10,6 +10,7 @@ import typer
 from tollhouse.cli.common import ConfigOption, JsonOption, installation, note, print_items
 
 app = typer.Typer(help="Encrypted values for ${secret:NAME} in the config.", no_args_is_help=True)
+key_app = typer.Typer(help="The master key.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument()]
 
 

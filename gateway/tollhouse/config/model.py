@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from tollhouse.config.auth import AuthConfig
 from tollhouse.config.document import plain
 from tollhouse.config.values import (
     BaseUrl,
@@ -14,6 +15,8 @@ from tollhouse.config.values import (
     Name,
     Networks,
     Origins,
+    Period,
+    Section,
     Size,
     Text,
     Texts,
@@ -23,12 +26,7 @@ from tollhouse.config.values import (
 from tollhouse_policies import PACKS, Agent, Duration, RuleEntry, SelectorList, ToolLabels, parse_duration, suggest
 
 CALENDAR = ("day", "week", "month", "total")
-Period = Annotated[Duration, Field(gt=0, le=366 * 86400)]
 _PROTOCOL_HEADERS = re.compile(r"(?i)mcp-.*|accept|content-(type|length)|transfer-encoding|connection|last-event-id")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class ToolConfig(ToolLabels):
@@ -167,6 +165,7 @@ class Config(Section):
     max_processes: Annotated[Count, Field(ge=1)] = 128
     keepalive: Period = Field(15.0, description="The longest silence on a stream.")
     shutdown_timeout: Annotated[Duration, Field(ge=0)] = Field(10.0, description="How long SIGTERM lets calls run on.")
+    auth: AuthConfig = AuthConfig.model_validate({})
     servers: dict[Name, ServerConfig] = {}
     agents: dict[Name, AgentConfig] = {}
     rules: tuple[RuleEntry, ...] = ()

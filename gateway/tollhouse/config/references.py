@@ -16,7 +16,8 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)(\}?)")
 
 
 def takes_references(where: Where) -> bool:
-    return len(where) > 2 and where[0] == "servers" and where[2] in SERVER_KEYS
+    in_server = len(where) > 2 and where[0] == "servers" and where[2] in (*SERVER_KEYS, "oauth", "credentials")
+    return in_server or (where[0] == "auth" and where[-1] in ("client_id", "client_secret"))
 
 
 def _texts(value: Any, where: Where = ()) -> Iterator[tuple[Where, str]]:
@@ -36,7 +37,9 @@ def check(document: Document) -> None:
             kind, colon, name = found[1].partition(":")
             if not takes_references(where):
                 if colon and kind in KINDS and where[0] != "tests":
-                    raise document.error(where, f"references work only in a server's {', '.join(SERVER_KEYS)}.")
+                    raise document.error(
+                        where, "references work only in what says how to reach a server or a provider."
+                    )
             elif kind not in KINDS or not name or not found[2]:
                 hint = suggest(kind, KINDS) if colon else ""
                 raise document.error(

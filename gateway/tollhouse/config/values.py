@@ -6,9 +6,15 @@ from decimal import Decimal
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from tollhouse_policies import Duration
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 def _text(value: Any) -> Any:
@@ -102,6 +108,7 @@ Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, AfterValidator(_name)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, le=10**15)]
 Money = Annotated[Decimal, BeforeValidator(_not_boolean), Field(ge=0, le=10**18, decimal_places=18)]
+Period = Annotated[Duration, Field(gt=0, le=366 * 86400)]
 Size = Annotated[int, BeforeValidator(_size)]
 Listen = Annotated[Text, AfterValidator(_listen)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]

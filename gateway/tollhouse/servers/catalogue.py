@@ -31,7 +31,7 @@ OnChange = Callable[[Collection[str], str | None, Owner | None], None]
 
 def stored_listings(db: Connection, fingerprints: dict[str, str]) -> dict[str, Checked]:
     """What these servers listed when they were last reached, if the config still names the same server."""
-    rows = db.execute(select(listings).where(listings.c.credential == ""))
+    rows = db.execute(select(listings))
     current = [row for row in rows if fingerprints.get(row.server) == row.fingerprint]
     return {row.server: definitions.check(Listing(**jsonio.loads(row.body))) for row in current}
 
@@ -140,7 +140,7 @@ class Catalogue:
                 pins.review(tx, server, pins.items_of(checked))
             if owner is None:
                 body = jsonio.dumps(vars(listing)).decode()
-                tx.put(listings, server=server, credential="", fingerprint=launch.fingerprint, body=body)
+                tx.put(listings, server=server, fingerprint=launch.fingerprint, body=body)
 
         await self._writer.submit(save)
         if pin and server not in self._pins:

@@ -62,6 +62,18 @@ tokens = Table(
 
 secrets = Table("secrets", metadata, key("name"), required("value", LargeBinary), required("updated", Double))
 
+# The gateway's OAuth tokens for servers. `refreshing` is when a claim to refresh them lapses.
+logins = Table(
+    "logins",
+    metadata,
+    key("server"),
+    required("audience"),
+    required("value", LargeBinary),  # Encrypted.
+    required("serial", BigInteger),
+    optional("refreshing", Double),
+    required("updated", Double),
+)
+
 approvals = Table(
     "approvals",
     metadata,
@@ -124,7 +136,7 @@ sessions = Table(
     Index("sessions_owner", "agent", "user", "seen"),
 )
 
-listings = Table("listings", metadata, key("server"), key("credential"), required("fingerprint"), required("body"))
+listings = Table("listings", metadata, key("server"), required("fingerprint"), required("body"))
 
 pins = Table(
     "pins",

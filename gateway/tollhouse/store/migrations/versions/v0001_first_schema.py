@@ -38,6 +38,15 @@ def upgrade() -> None:
     )
     op.create_table("secrets", key("name"), required("value", LargeBinary), required("updated", Double))
     op.create_table(
+        "logins",
+        key("server"),
+        required("audience"),
+        required("value", LargeBinary),
+        required("serial", BigInteger),
+        optional("refreshing", Double),
+        required("updated", Double),
+    )
+    op.create_table(
         "approvals",
         key("id"),
         required("call_key"),
@@ -88,7 +97,7 @@ def upgrade() -> None:
         required("seen", Double),
         Index("sessions_owner", "agent", "user", "seen"),
     )
-    op.create_table("listings", key("server"), key("credential"), required("fingerprint"), required("body"))
+    op.create_table("listings", key("server"), required("fingerprint"), required("body"))
     op.create_table(
         "pins",
         key("server"),
