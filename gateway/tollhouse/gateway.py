@@ -18,6 +18,7 @@ from tollhouse.endpoint.http import Endpoint
 from tollhouse.errors import StoreError
 from tollhouse.housekeeping import Housekeeping
 from tollhouse.identity.authenticator import Authenticator
+from tollhouse.logins.login import Login
 from tollhouse.observe.metrics import Metrics
 from tollhouse.reloader import Reloader
 from tollhouse.secrets.keys import MasterKey
@@ -53,6 +54,7 @@ class Gateway:
         self.pipeline = Pipeline(self.catalogue, self.servers, judge, holding, self.records, redactor, self.metrics)
         self.endpoint = Endpoint(self)
         self.reloader = Reloader(self, content)
+        self.servers.credential = lambda launch: Login(self, launch) if launch.oauth else None
         self.servers.clients = self.endpoint.streams
         self.catalogue.on_change = self.endpoint.streams.lists_changed
         self.changes.follow("access", self.auth.refresh)

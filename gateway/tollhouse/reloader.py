@@ -11,7 +11,6 @@ from tollhouse.config.document import ConfigError
 from tollhouse.config.settings import Settings, load
 from tollhouse.errors import StoreError, TollhouseError
 from tollhouse.policy.checks import require_passing
-from tollhouse.secrets import vault
 from tollhouse.servers import launch
 from tollhouse.servers.catalogue import stored_listings
 from tollhouse.servers.definitions import Checked
@@ -49,7 +48,7 @@ class Reloader:
                 raise settings.document.error((key,), "cannot change while the gateway runs. Restart it, or undo this.")
         require_passing(settings)
         with gateway.store.reading() as db:
-            launches, credentials = launch.prepare(settings, lambda name: vault.get(db, gateway.key, name))
+            launches, credentials = launch.prepare(settings, db, gateway.key)
             offers = {name: gateway.catalogue.offer(name) for name in launches}
             unlisted = {name: each.fingerprint for name, each in launches.items() if offers[name] is None}
             return Prepared(settings, launches, credentials, stored_listings(db, unlisted) if unlisted else {})

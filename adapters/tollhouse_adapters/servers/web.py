@@ -16,6 +16,8 @@ from tollhouse_adapters.framing import Oversize
 from tollhouse_adapters.servers.transport import Lost, NotSent, ServerError
 
 CONNECT_TIMEOUT = 10
+EXCHANGE_TIMEOUT = 20
+MAX_EXCHANGE = 2**20
 # Under the five seconds after which Node and uvicorn close an idle connection: a request that meets that close
 # cannot be told from one that ran.
 KEEPALIVE = 4
@@ -147,6 +149,25 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | Ove
         if (size := size + len(chunk)) > limit:
             return Oversize(b"", b"")
     return b"".join(chunks)
+
+
+async def exchange(
+    address: Address, method: str, headers: Mapping[str, str], body: bytes | None
+) -> tuple[int, Mapping[str, str], bytes]:
+    """One small request on a connection of its own: the status, the headers in lower case, and the body."""
+    client = WebClient(address, None)
+    try:
+        async with asyncio.timeout(EXCHANGE_TIMEOUT):
+            await client.open()
+            async with await client.fetch(method, dict(headers), body) as response:
+                answer = await read_body(response, MAX_EXCHANGE)
+    except TimeoutError:
+        raise Lost(f"did not answer within {EXCHANGE_TIMEOUT}s") from None
+    finally:
+        await client.close()
+    if isinstance(answer, Oversize):
+        raise Lost(f"sent more than the limit of {MAX_EXCHANGE} bytes")
+    return response.status, {name.lower(): value for name, value in response.headers.items()}, answer
 
 
 def failure(response: aiohttp.ClientResponse) -> ServerError:

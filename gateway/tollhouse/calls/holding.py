@@ -26,7 +26,7 @@ class Holding:
         #: Set at shutdown: held calls are answered `pending` at once. Their approvals stay.
         self.closing = False
         self._writer, self._waiting, self._records = writer, waiting, records
-        self._key, self._base_url = key, base_url
+        self._key, self.base_url = key, base_url
 
     async def approval(self, call: Call, config: Config, until: float) -> Approval:
         """The approval of this call, once it is given. Raises `Refusal` if it is not given by `until`."""
@@ -38,7 +38,7 @@ class Holding:
                 approval = await self._join(call, request, config)
                 if approval.status == "approved":
                     return approval
-                link = f"{self._base_url}/#{approval.id}"
+                link = f"{self.base_url}/#{approval.id}"
                 if approval.status != "pending":
                     # Whoever is the next to ask about an undelivered result is told once, and that ends it.
                     call.closes = approval.id if approval.outcome and not known else None

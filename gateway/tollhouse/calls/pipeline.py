@@ -15,8 +15,10 @@ from tollhouse.errors import StoreError
 from tollhouse.observe.metrics import Metrics
 from tollhouse.secrets.redact import Redactor
 from tollhouse.secrets.screen import screen
+from tollhouse.servers.accounts import login_hint
 from tollhouse.servers.catalogue import Catalogue
 from tollhouse.servers.definitions import MAX_URI
+from tollhouse.servers.launch import Launch
 from tollhouse.servers.link import Link
 from tollhouse.servers.offer import Route
 from tollhouse.servers.supervisor import Supervisor
@@ -75,22 +77,27 @@ class Pipeline:
             assert call.route is not None
             if self.holding.closing:
                 raise refusal.unavailable("the gateway is stopping", 5)
+            if (launch := call.route.target.offer.launch).is_placeholder:
+                raise refusal.unavailable(
+                    f"the server `{launch.server}` {login_hint(launch, owner[1], self.holding.base_url)}"
+                )
 
             # A call that has waited for an approval uses it even if it is no longer needed: it runs at most once.
             if (decision.effect == "ask" or call.approval_id) and not self._is_approved(call):
                 await self._hold(call, began)
                 continue
 
-            server = call.route.target.tool.server
-            if not (open_link := self.servers.open_link(server, owner)):
-                if link is None or link.connection is None or self.servers.servers[server] is not link.server:
-                    link = await self._connect(call, server)
+            if call.generation != self.catalogue.generation:
+                continue
+            if not (open_link := self.servers.open_link(launch.account, owner)):
+                if link is None or link.connection is None or self.servers.servers[launch.account] is not link.server:
+                    link = await self._connect(call, launch)
                     continue
                 open_link = link  # Connected, and its lists were waited for.
 
             open_link.calls += 1
             try:
-                if call.generation == self.catalogue.generation and await self.records.admit(call):
+                if await self.records.admit(call):
                     self.judge.admitted(call)
                     return open_link
             finally:
@@ -113,12 +120,12 @@ class Pipeline:
         finally:
             call.waited += time.perf_counter() - start
 
-    async def _connect(self, call: Call, server: str) -> Link:
+    async def _connect(self, call: Call, launch: Launch) -> Link:
         """Before admission, so that a server that cannot start costs neither budget nor approval."""
-        start = time.perf_counter()
+        server, start = launch.server, time.perf_counter()
         try:
             async with asyncio.timeout(max(self.catalogue.settings.config.servers[server].timeout, 10)):
-                return await self.servers.link(server, call.caller.owner)
+                return await self.servers.link(launch.account, call.caller.owner)
         except NotSent as error:
             raise refusal.unavailable(f"the server `{server}` {error}", error.retry_after) from None
         except TimeoutError:

@@ -1,11 +1,11 @@
 """Every key that the config accepts. A key that is not here is an error."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tollhouse.config.auth import AuthConfig
+from tollhouse.config.credentials import Credentials
 from tollhouse.config.document import plain
 from tollhouse.config.values import (
     BaseUrl,
@@ -26,21 +26,18 @@ from tollhouse.config.values import (
 from tollhouse_policies import PACKS, Agent, Duration, RuleEntry, SelectorList, ToolLabels, parse_duration, suggest
 
 CALENDAR = ("day", "week", "month", "total")
-_PROTOCOL_HEADERS = re.compile(r"(?i)mcp-.*|accept|content-(type|length)|transfer-encoding|connection|last-event-id")
 
 
 class ToolConfig(ToolLabels):
     rename: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$", description="The whole name that agents see.")
 
 
-class ServerConfig(Section):
+class ServerConfig(Credentials):
     command: Text | None = Field(None, min_length=1, description="The program of a stdio server.")
     args: tuple[Text, ...] = ()
-    env: dict[Text, Text] = Field({}, description="The child gets these and a minimal base, nothing else.")
     cwd: Text | None = Field(None, description="Default: the config's directory.")
     url: Text | None = Field(None, description="The address of an HTTP server.")
     transport: Literal["http", "sse"] = "http"
-    headers: dict[Text, Text] = {}
     proxy: Text | None = Field(None, description="Default: HTTPS_PROXY, HTTP_PROXY and NO_PROXY.")
     ca_file: Text | None = Field(None, description="Certificates to trust beside the system's.")
     protocol: Literal["auto", "legacy", "modern"] = "auto"
@@ -56,6 +53,7 @@ class ServerConfig(Section):
     pack: str | None = Field(None, description="Ready-made labels for a well-known server.")
     trust_hints: bool = Field(False, description="Whether its own readOnlyHint earns the `read` trait.")
     tools: dict[Text, ToolConfig] = {}
+    credentials: dict[Name, Credentials] = Field({}, description="By agent: what it uses in place of the above.")
 
     @field_validator("pack")
     @classmethod
@@ -66,30 +64,14 @@ class ServerConfig(Section):
             )
         return pack
 
-    @field_validator("headers")
-    @classmethod
-    def _own_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name in headers:
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-                raise ValueError(f"`{name}` is not a header name.")
-            if _PROTOCOL_HEADERS.fullmatch(name):
-                raise ValueError(f"the gateway sets `{name}` itself. Remove it.")
-        return headers
-
-    @field_validator("env")
-    @classmethod
-    def _variable_names(cls, env: dict[str, str]) -> dict[str, str]:
-        if any(not name or "=" in name for name in env):
-            raise ValueError("a variable's name cannot be empty or hold `=`. Write NAME: value.")
-        return env
-
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("give either `command` (a stdio server) or `url` (an HTTP server).")
-        foreign = ("args", "env", "cwd") if self.url else ("transport", "headers", "proxy", "ca_file")
+        foreign = ("args", "env", "cwd") if self.url else ("transport", "headers", "oauth", "proxy", "ca_file")
+        given = self.model_fields_set.union(*(section.model_fields_set for section in self.credentials.values()))
         for key in foreign:
-            if key in self.model_fields_set:
+            if key in given:
                 raise ValueError(f"`{key}` has no effect on a server with `{'url' if self.url else 'command'}`.")
         if self.transport == "sse" and self.protocol == "modern":
             raise ValueError("the `sse` transport has no modern revision. Remove `protocol`.")

@@ -17,7 +17,9 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)(\}?)")
 
 def takes_references(where: Where) -> bool:
     in_server = len(where) > 2 and where[0] == "servers" and where[2] in (*SERVER_KEYS, "oauth", "credentials")
-    return in_server or (where[0] == "auth" and where[-1] in ("client_id", "client_secret"))
+    if where[0] == "auth" or (in_server and "oauth" in where[2:5:2]):
+        return where[-1] in ("client_id", "client_secret")
+    return in_server
 
 
 def _texts(value: Any, where: Where = ()) -> Iterator[tuple[Where, str]]:
@@ -37,9 +39,7 @@ def check(document: Document) -> None:
             kind, colon, name = found[1].partition(":")
             if not takes_references(where):
                 if colon and kind in KINDS and where[0] != "tests":
-                    raise document.error(
-                        where, "references work only in what says how to reach a server or a provider."
-                    )
+                    raise document.error(where, "references work only in how to reach a server or a provider.")
             elif kind not in KINDS or not name or not found[2]:
                 hint = suggest(kind, KINDS) if colon else ""
                 raise document.error(
@@ -56,10 +56,11 @@ class Resolver:
         self._secret = secret
         self.credentials: set[str] = set()
 
-    def fill(self, where: Where, text: str) -> str:
-        return _REFERENCE.sub(lambda found: self._value(where, found[1]) if found[1] else "${", text)
+    def fill(self, where: Where, text: str, *, secret: bool = True) -> str:
+        """`secret` is false for a value that is public by its nature, such as a client's id."""
+        return _REFERENCE.sub(lambda found: self._value(where, found[1], secret) if found[1] else "${", text)
 
-    def _value(self, where: Where, reference: str) -> str:
+    def _value(self, where: Where, reference: str, secret: bool) -> str:
         kind, _, name = reference.partition(":")
         if kind == "file":
             value: str | None = self._file(where, self._document.path.parent / os.path.expanduser(name))
@@ -71,7 +72,8 @@ class Resolver:
         if "\0" in value:
             raise self._document.error(where, f"${{{reference}}} holds a NUL character.")
         # A directory or a search path from the environment is no secret, and masking it would break every path.
-        if kind != "env" or not any(part.startswith("/") and os.path.exists(part) for part in value.split(":")):
+        is_path = kind == "env" and all(part.startswith("/") for part in value.split(":"))
+        if secret and not (is_path and any(map(os.path.exists, value.split(":")))):
             self.credentials.add(value)
         return value
 

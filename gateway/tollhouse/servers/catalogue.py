@@ -1,4 +1,4 @@
-"""Every server's listing, in memory, so that listing and routing start no process and wait for none."""
+"""Every account's listing, in memory, so that listing and routing start no process and wait for none."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from tollhouse.identity.caller import Owner
 from tollhouse.secrets.redact import Redactor
 from tollhouse.secrets.screen import screen
 from tollhouse.servers import definitions, pins
+from tollhouse.servers.accounts import account_for, placeholder_listing, server_of
 from tollhouse.servers.definitions import Checked
 from tollhouse.servers.launch import Launch
 from tollhouse.servers.listing import Listing
@@ -50,27 +51,29 @@ class Catalogue:
         self._common: dict[str, Offer] = {}
         # What an owner's own process lists after it was used may be private to that owner.
         self._private: dict[Owner, dict[str, Offer]] = {}
-        self._table: Table | None = None
-        self._views: dict[Owner | str, View] = {}
+        self._tables: dict[tuple[str, ...], Table] = {}
+        self._views: dict[Owner, View] = {}
+        self._shared_views: dict[tuple[str, ...], View] = {}
         self._links: dict[Owner, dict[str, str]] = {}
         self._reported: dict[str, set[str]] = {}
 
     def view(self, owner: Owner) -> View:
-        key = owner if owner in self._private else owner[0]
-        if (view := self._views.get(key)) is None:
-            table = self._tabulate(self._private[owner]) if owner in self._private else self.table
-            view = self._views[key] = View(table, owner[0])
+        if (view := self._views.get(owner)) is None:
+            agent, own = (
+                owner[0],
+                tuple(account_for(self._launches, name, owner) for name in self.settings.config.servers),
+            )
+            if owner in self._private:
+                view = View(_tabulate(self._common | self._private[owner], own), agent)
+            elif (view := self._shared_views.get((agent, *own))) is None:
+                view = self._shared_views[agent, *own] = View(self._table(own), agent)
+            self._views[owner] = view
         return view
 
-    @property
-    def table(self) -> Table:
-        if self._table is None:
-            self._table = self._tabulate({})
-        return self._table
-
-    def _tabulate(self, private: dict[str, Offer]) -> Table:
-        offers = self._common | private
-        return Table([offers[server] for server in self._launches if server in offers])
+    def _table(self, accounts: tuple[str, ...]) -> Table:
+        if accounts not in self._tables:
+            self._tables[accounts] = _tabulate(self._common, accounts)
+        return self._tables[accounts]
 
     def offer(self, server: str) -> Offer | None:
         return self._common.get(server)
@@ -78,18 +81,23 @@ class Catalogue:
     def problems(self, server: str) -> list[str]:
         """Why things of this server are withheld."""
         offers = [offers[server] for offers in (self._common, *self._private.values()) if server in offers]
-        found = [problem for offer in offers for problem in offer.problems] + self.table.clashes.get(server, [])
-        return list(dict.fromkeys(found))
+        clashes = self._table(tuple(self.settings.config.servers)).clashes.get(server, [])
+        return list(dict.fromkeys([*(problem for offer in offers for problem in offer.problems), *clashes]))
 
     def configure(self, settings: Settings, launches: dict[str, Launch], stored: dict[str, Checked]) -> None:
         self.settings, self._launches = settings, launches
         self._rebuild(lambda offer: True)
-        for server in stored.keys() - self._common.keys():
-            self._common[server] = self._make(server, stored[server])
+        for server, launch in launches.items():
+            if launch.is_placeholder:
+                self._common[server] = self._make(
+                    server, definitions.check(placeholder_listing(settings, launch.server))
+                )
+            elif server in stored and server not in self._common:
+                self._common[server] = self._make(server, stored[server])
         self._changed(KINDS, None, None)
 
     def _make(self, server: str, checked: Checked) -> Offer:
-        return Offer(self.settings, server, self._launches[server], checked, self._pins.get(server, {}))
+        return Offer(self.settings, self._launches[server], checked, self._pins.get(server, {}))
 
     def _rebuild(self, stale: Callable[[Offer], bool]) -> None:
         for offers in (self._common, *self._private.values()):
@@ -103,22 +111,22 @@ class Catalogue:
     def _changed(self, kinds: Collection[str], server: str | None, owner: Owner | None) -> None:
         self.generation += 1
         if owner is None:
-            self._table, self._views = None, {}
+            self._tables, self._views, self._shared_views = {}, {}, {}
         else:
             self._views.pop(owner, None)
-        for name in self._launches:
+        for name in self._launches if owner is None or server is None else [server]:
             problems = set(self.problems(name))
             for problem in sorted(problems - self._reported.get(name, set()))[:20]:
                 log.warning("%s", problem, extra={"server": name})
             self._reported[name] = problems
-        self.on_change(kinds, server, owner)
+        self.on_change(kinds, server and server_of(server), owner)
 
     async def refresh_pins(self, _version: int = 0) -> None:
         async with self._pins_turn:
             before, self._pins = self._pins, await self._store.fetch(pins.load)
         moved = {server for server in {*before, *self._pins} if before.get(server) != self._pins.get(server)}
         if moved & self._common.keys():
-            self._rebuild(lambda offer: offer.server in moved)
+            self._rebuild(lambda offer: offer.launch.account in moved)
             self._changed(("tools",), None, None)
 
     async def update(
@@ -130,10 +138,10 @@ class Catalogue:
         current = self._private.get(owner, {}).get(server, common) if owner else common
         if current and current.checked.listing == listing and self._is_reviewed(current):
             if announced:
-                self.on_change(announced, server, owner)
+                self.on_change(announced, launch.server, owner)
             return
         checked = await asyncio.to_thread(definitions.check, listing)
-        pin = self._launches.get(server) == launch and self.settings.config.servers[server].pin
+        pin = self._launches.get(server) == launch and self.settings.config.servers[launch.server].pin
 
         def save(tx: Transaction) -> None:
             if pin:
@@ -170,6 +178,10 @@ class Catalogue:
 
     def linked_by(self, owner: Owner, uri: str) -> str | None:
         return self._links.get(owner, {}).get(uri)
+
+
+def _tabulate(offers: dict[str, Offer], accounts: tuple[str, ...]) -> Table:
+    return Table([offers[account] for account in accounts if account in offers])
 
 
 def _differences(before: Offer | None, listing: Listing) -> set[str]:

@@ -3,18 +3,27 @@
 import base64
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
+from sqlalchemy import Connection
+
+from tollhouse.config.credentials import Credentials, OAuthConfig
+from tollhouse.config.document import ConfigError, Where
 from tollhouse.config.model import ServerConfig
 from tollhouse.config.references import SERVER_KEYS, Resolver
 from tollhouse.config.settings import Settings
 from tollhouse.config.values import check_http_url
+from tollhouse.logins import stored
+from tollhouse.secrets import vault
+from tollhouse.secrets.keys import MasterKey
 from tollhouse.text import digest
 from tollhouse_adapters import jsonio
+from tollhouse_adapters.servers.oauth import OAuthClient
 from tollhouse_adapters.servers.stdio import Command
 from tollhouse_adapters.servers.web import Address
+from tollhouse_policies import suggest
 
 # Wider than the rule for arguments: here a name such as MAPS_KEY or X-Auth does mean a credential.
 _SECRET_SETTING = re.compile(r"(?i)pass|secret|token|auth(?!or(?!iz))|credential|cookie|key|(?:^|[-_])(?:pat|sig|dsn)$")
@@ -22,8 +31,10 @@ _SECRET_SETTING = re.compile(r"(?i)pass|secret|token|auth(?!or(?!iz))|credential
 
 @dataclass(frozen=True)
 class Launch:
-    """Equal for two configs exactly if a running connection can be kept."""
+    """One account of a server. Equal for two configs exactly if a running connection can be kept."""
 
+    server: str
+    account: str
     way: Command | Address
     transport: str
     protocol: str
@@ -32,52 +43,130 @@ class Launch:
     limit: int
     #: Says which server this is, from the config as written: it holds no secret and survives a rotated one.
     fingerprint: str
+    oauth: OAuthClient | None = None
+    per_user: bool = False
+    user: str = ""
+    login: float | None = None  # When a person signed this account in. A new login may be another person's.
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Stands for the accounts of all users who have not connected this server."""
+        return self.per_user and not self.user
+
+    def of_user(self, user: str) -> "Launch":
+        return replace(self, account=f"{self.account}:user:{user}", user=user)
 
 
-def prepare(settings: Settings, secret: Callable[[str], str | None]) -> tuple[dict[str, Launch], set[str]]:
-    """Each server's launch, and all the credentials among them."""
-    resolver = Resolver(settings.document, secret)
-    launches = {name: _launch(settings, name, config, resolver) for name, config in settings.config.servers.items()}
-    literal = {value for launch in launches.values() for value in _credentials(launch.way)}
+def prepare(settings: Settings, db: Connection, key: MasterKey) -> tuple[dict[str, Launch], set[str]]:
+    """Every account's launch, and all the credentials among them."""
+    resolver = Resolver(settings.document, lambda name: vault.get(db, key, name))
+    configured = [each for name in settings.config.servers for each in configured_accounts(settings, name, resolver)]
+    launches = {launch.account: launch for launch in configured}
+    for account, audience, since in stored.signed_in(db):
+        base, is_user, user = account.partition(":user:")
+        launch = launches.get(base)
+        oauth = launch.oauth if launch and launch.per_user == bool(is_user) else None
+        if launch and oauth and oauth.is_interactive and oauth.audience == audience:
+            launches[account] = replace(launch.of_user(user) if is_user else launch, login=since)
+    literal = {value for launch in configured for value in _credentials(launch.way)}
+    literal |= {launch.oauth.client_secret for launch in configured if launch.oauth and launch.oauth.client_secret}
     return launches, resolver.credentials | literal
 
 
 def fingerprint(config: ServerConfig) -> str:
-    return digest(jsonio.dumps(config.model_dump(include={*SERVER_KEYS, "transport"}), sort=True))[:32]
+    written = config.model_dump(include={*SERVER_KEYS, "transport", "oauth", "credentials"}, exclude_defaults=True)
+    return digest(jsonio.dumps(written, sort=True))[:32]
 
 
-def _launch(settings: Settings, name: str, config: ServerConfig, resolver: Resolver) -> Launch:
-    def fill(text: str, *where: str | int) -> str:
-        return resolver.fill(("servers", name, *where), text)
+def configured_accounts(settings: Settings, name: str, resolver: Resolver) -> list[Launch]:
+    """The server's own account, and one for each agent that has a credential of its own."""
+    agents = list(settings.config.agents)
+    for agent in settings.config.servers[name].credentials:
+        if agent not in agents:
+            where = "servers", name, "credentials", agent
+            raise settings.document.error(where, f"there is no such agent.{suggest(agent, agents)}")
+    return [
+        _Builder(settings, name, agent, resolver).launch()
+        for agent in (None, *settings.config.servers[name].credentials)
+    ]
 
-    def url(text: str, key: str) -> str:
+
+class _Builder:
+    def __init__(self, settings: Settings, name: str, agent: str | None, resolver: Resolver) -> None:
+        self._settings, self._name, self._agent, self._resolver = settings, name, agent, resolver
+        self._config = config = settings.config.servers[name]
+        self._where: Where = "servers", name
+        #: The sections that give credentials, each with its place. A later one wins.
+        self._layers: list[tuple[Where, Credentials]] = [((), config)]
+        if agent is not None:
+            self._layers.append((("credentials", agent), config.credentials[agent]))
+
+    def _fill(self, text: str, *where: str | int, secret: bool = True) -> str:
+        return self._resolver.fill((*self._where, *where), text, secret=secret)
+
+    def _error(self, message: str, *where: str | int) -> ConfigError:
+        return self._settings.document.error((*self._where, *where), message)
+
+    def _url(self, text: str, *where: str | int) -> str:
         try:
-            check_http_url(text := fill(text, key))
+            check_http_url(text := self._fill(text, *where))
         except ValueError as error:
-            raise settings.document.error(("servers", name, key), str(error)) from None
+            raise self._error(str(error), *where) from None
         return text
 
-    way: Command | Address
-    if config.command is not None:
-        args = [fill(arg, "args", index) for index, arg in enumerate(config.args)]
-        env = {key: fill(value, "env", key) for key, value in config.env.items()}
-        cwd = settings.local_path(fill(config.cwd or ".", "cwd"))
-        way = Command((os.path.expanduser(fill(config.command, "command")), *args), env, str(cwd))
-    else:
-        headers = {key: fill(value, "headers", key).strip() for key, value in config.headers.items()}
-        for key, value in headers.items():
-            if not value.isprintable():
-                raise settings.document.error(("servers", name, "headers", key), "a header must be one line of text.")
-        address = url(config.url or "", "url")
-        if "@" in urlsplit(address).netloc and "authorization" in map(str.lower, headers):
-            raise settings.document.error(("servers", name, "url"), "has a login, and so do `headers`. Remove one.")
-        ca_file = config.ca_file and str(settings.local_path(fill(config.ca_file, "ca_file")))
-        way = Address(address, headers, config.proxy and url(config.proxy, "proxy"), ca_file)
-    allowed = {"elicitation": config.elicitation, "sampling": config.sampling, "roots": config.roots != "never"}
-    questions = tuple(ability for ability, on in allowed.items() if on)
-    protocol = "legacy" if config.transport == "sse" else config.protocol
-    limit = settings.config.max_result_size
-    return Launch(way, config.transport, protocol, config.shared, questions, limit, fingerprint(config))
+    def launch(self) -> Launch:
+        config = self._config
+        way = self._address() if config.command is None else self._command(config.command)
+        allowed = {"elicitation": config.elicitation, "sampling": config.sampling, "roots": config.roots != "never"}
+        launch = Launch(
+            server=self._name,
+            account=self._name if self._agent is None else f"{self._name}:agent:{self._agent}",
+            way=way,
+            transport=config.transport,
+            protocol="legacy" if config.transport == "sse" else config.protocol,
+            shared=config.shared,
+            questions=tuple(ability for ability, on in allowed.items() if on),
+            limit=self._settings.config.max_result_size,
+            fingerprint=fingerprint(config),
+        )
+        # An agent's own Authorization header stands in for the server's OAuth, and the other way round.
+        where, last = [layer for layer in self._layers if layer[1].authorizes or not layer[0]][-1]
+        return self._with_oauth(launch, way, last.oauth, where) if last.oauth and isinstance(way, Address) else launch
+
+    def _command(self, command: str) -> Command:
+        args = [self._fill(arg, "args", index) for index, arg in enumerate(self._config.args)]
+        env = {
+            key: self._fill(value, *at, "env", key) for at, layer in self._layers for key, value in layer.env.items()
+        }
+        cwd = self._settings.local_path(self._fill(self._config.cwd or ".", "cwd"))
+        return Command((os.path.expanduser(self._fill(command, "command")), *args), env, str(cwd))
+
+    def _address(self) -> Address:
+        config, headers = self._config, {}
+        for at, layer in self._layers:
+            for key, value in layer.headers.items():
+                headers[key.lower()] = key, (text := self._fill(value, *at, "headers", key).strip())
+                if not text.isprintable():
+                    raise self._error("a header must be one line of text.", *at, "headers", key)
+        url = self._url(config.url or "", "url")
+        if "@" in urlsplit(url).netloc and any(layer.authorizes for _, layer in self._layers):
+            raise self._error("has a login, and so has `headers` or `oauth`. Remove one.", "url")
+        ca_file = config.ca_file and str(self._settings.local_path(self._fill(config.ca_file, "ca_file")))
+        return Address(url, dict(headers.values()), config.proxy and self._url(config.proxy, "proxy"), ca_file)
+
+    def _with_oauth(self, launch: Launch, way: Address, config: OAuthConfig, at: Where) -> Launch:
+        way = replace(way, headers={key: value for key, value in way.headers.items() if key.lower() != "authorization"})
+        client = OAuthClient(
+            way,
+            config.grant,
+            client_id=config.client_id and self._fill(config.client_id, *at, "oauth", "client_id", secret=False),
+            client_secret=config.client_secret and self._fill(config.client_secret, *at, "oauth", "client_secret"),
+            scopes=config.scopes,
+            issuer=config.issuer,
+            authorization_url=config.authorization_url,
+            token_url=config.token_url,
+        )
+        return replace(launch, way=way, oauth=client, per_user=config.per == "user")
 
 
 def _credentials(way: Command | Address) -> Iterator[str]:

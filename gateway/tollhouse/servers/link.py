@@ -92,12 +92,12 @@ class Link:
             except (ServerError, StoreError) as error:
                 self._failure = NotSent(self._loss or str(error))
             except Exception:
-                log.exception("a connection failed unexpectedly", extra={"server": self.server.name})
+                log.exception("a connection failed unexpectedly", extra={"server": self.server.account})
                 self._failure = NotSent("failed unexpectedly; see the gateway's log")
             finally:
                 self.connection = self._opening = None
                 if self.owner:
-                    self.server.catalogue.forget(self.server.name, self.owner)
+                    self.server.catalogue.forget(self.server.account, self.owner)
                 closing = self.server.tasks.spawn(self._dispose(connection, self._watching))
             # Some legacy servers die of the probe. They get one more start at once, without it.
             if opened or not self.server.failed_to_open(protocol, died=self._loss is not None):
@@ -148,7 +148,9 @@ class Link:
         announced, self._announced = self._announced, set()
         server = self.server
         try:
-            await server.catalogue.update(server.name, server.launch, await read_listing(connection), owner, announced)
+            await server.catalogue.update(
+                server.account, server.launch, await read_listing(connection), owner, announced
+            )
         finally:
             if not self._announced:
                 self.listed.set()

@@ -1,7 +1,7 @@
 """One server's listing under one config: named, labelled, and less what its pins withhold."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from tollhouse.config.model import ServerConfig
 from tollhouse.config.settings import Settings
 from tollhouse.limits.limit import Limit
 from tollhouse.servers import names, pins
-from tollhouse.servers.definitions import Checked, Definition
+from tollhouse.servers.definitions import MAX_NAME, Checked, Definition
 from tollhouse.servers.launch import Launch
 from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
@@ -52,7 +52,8 @@ class Target:
 
 
 class Offer:
-    def __init__(self, settings: Settings, server: str, launch: Launch, checked: Checked, pinned: pins.Pinned) -> None:
+    def __init__(self, settings: Settings, launch: Launch, checked: Checked, pinned: pins.Pinned) -> None:
+        server = launch.server
         self.settings, self.server, self.launch, self.checked = settings, server, launch, checked
         self.config: ServerConfig = settings.config.servers[server]
         self.capabilities = checked.listing.capabilities
@@ -61,7 +62,8 @@ class Offer:
         bases = names.path_bases(config, way.argv[1:], way.cwd) if isinstance(way, Command) else ()
 
         items = pins.items_of(checked)
-        held = {name for name, item in items.items() if config.pin and pinned.get(name) != item.digest}
+        pin = config.pin and not launch.is_placeholder
+        held = {name for name, item in items.items() if pin and pinned.get(name) != item.digest}
         for name in sorted(held, key=str):
             what = "instructions: the text has" if name is None else f"tools: {name!r} is new or has"
             self.problems.append(f"{what} changed, and is withheld for review; see `tollhouse pins list`")
@@ -101,6 +103,14 @@ class Offer:
         except re2.error:
             self.problems.append("resourceTemplates: too many or too long to route by")
             return None
+
+    def stand_in(self, exposed: str) -> Target | None:
+        """Until its user has connected a server its tools are unknown, so any name with its prefix is taken for one."""
+        start = names.prefix(self.server, self.config)
+        if not exposed.startswith(start) or len(exposed) > MAX_NAME or not exposed.isprintable():
+            return None
+        tool = names.describe(self.server, self.config, exposed.removeprefix(start), None, ())
+        return Target(self, replace(tool, exposed=f"{start}connect"), None)
 
     def fits_template(self, uri: str) -> bool:
         return bool(self.templates and self._template_pattern and self._template_pattern.fullmatch(uri))

@@ -1,4 +1,4 @@
-"""One configured server: its links, and its health."""
+"""One account of a configured server: its links, and its health."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from tollhouse_adapters.servers.http import HttpTransport
 from tollhouse_adapters.servers.sse import SseTransport
 from tollhouse_adapters.servers.stdio import Command, StdioTransport
 from tollhouse_adapters.servers.transport import Listener, Transport
-from tollhouse_adapters.servers.web import WebClient
+from tollhouse_adapters.servers.web import Credential, WebClient
 from tollhouse_adapters.tasks import Tasks
 
 log = logging.getLogger("tollhouse")
@@ -43,14 +43,15 @@ class Clients(Protocol):
 class Server:
     def __init__(
         self,
-        name: str,
         config: ServerConfig,
         launch: Launch,
+        credential: Credential | None,
         catalogue: Catalogue,
         clients: Clients,
         redactor: Redactor,
     ) -> None:
-        self.name, self.config, self.launch = name, config, launch
+        self.name, self.account, self.config, self.launch = launch.server, launch.account, config, launch
+        self._credential = credential
         self.catalogue, self.clients, self._redactor = catalogue, clients, redactor
         self.is_process = isinstance(launch.way, Command)
         self.links: dict[Owner | None, Link] = {}
@@ -62,6 +63,9 @@ class Server:
         self.starts = 0
         self.tried = asyncio.Event()
         self.first_try_ends = time.monotonic() + FIRST_TRY
+        # A user's account is opened when it is used, if what it offers is known from before.
+        if launch.is_placeholder or (launch.user and catalogue.offer(self.account)):
+            self.tried.set()
         self._stderr: deque[str] = deque(maxlen=STDERR_LINES)
         self._shown: list[str] | None = None
 
@@ -85,7 +89,7 @@ class Server:
         if isinstance(way, Command):
             return StdioTransport(way, listener, limit)
         kind = SseTransport if self.launch.transport == "sse" else HttpTransport
-        return kind(WebClient(way, None), listener, limit)
+        return kind(WebClient(way, self._credential), listener, limit)
 
     def opened(self, connection: Connection) -> None:
         """Later connections skip the probe."""
@@ -102,9 +106,9 @@ class Server:
     def report(self, error: str | None) -> None:
         error = error and clip(self._redactor.text(error), 500)
         if error and error != self.error:
-            log.warning("the server %s", error, extra={"server": self.name, "stderr": self.stderr[-5:]})
+            log.warning("the server %s", error, extra={"server": self.account, "stderr": self.stderr[-5:]})
         elif not error and (self.error or not self.tried.is_set()):
-            log.info("the server is up", extra={"server": self.name, "protocol": self.version})
+            log.info("the server is up", extra={"server": self.account, "protocol": self.version})
         self.error = error
         self.tried.set()
 
@@ -126,9 +130,9 @@ class Server:
         return "up" if self.links else "idle"
 
     def describe(self) -> Json:
-        offer = self.catalogue.offer(self.name)
+        offer = self.catalogue.offer(self.account)
         return {
-            "name": self.name,
+            "name": self.account,
             "status": self.status,
             "error": self.error,
             "transport": "stdio" if self.is_process else self.launch.transport,
@@ -136,6 +140,6 @@ class Server:
             "connections": sum(link.connection is not None for link in self.links.values()),
             "starts": self.starts,
             "tools": len(offer.tools) if offer else 0,
-            "problems": [self._redactor.text(problem) for problem in self.catalogue.problems(self.name)[:200]],
+            "problems": [self._redactor.text(problem) for problem in self.catalogue.problems(self.account)[:200]],
             "stderr": self.stderr,
         }

@@ -35,4 +35,7 @@ def latest(store: Store, db: Connection, names: list[str]) -> list[Json]:
     blank: Json = {"status": "starting", "error": None, "transport": None, "protocol": None, "connections": 0}
     blank |= {"starts": 0, "tools": 0, "problems": [], "stderr": []}
     stopped = {} if alive else {"status": "stopped", "connections": 0}
-    return [{"name": name, **blank, **known.get(name, {}), **stopped} for name in names]
+    accounts = [
+        account for name in names for account in (name, *(each for each in known if each.startswith(f"{name}:")))
+    ]
+    return [{"name": account, **blank, **known.get(account, {}), **stopped} for account in accounts]

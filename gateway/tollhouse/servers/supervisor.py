@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from tollhouse.config.model import Config
 from tollhouse.identity.caller import Owner
@@ -12,6 +13,7 @@ from tollhouse.servers.link import Link
 from tollhouse.servers.server import Clients, Server
 from tollhouse.servers.subscriptions import Subscriber
 from tollhouse_adapters.servers.transport import NotSent
+from tollhouse_adapters.servers.web import Credential
 from tollhouse_adapters.tasks import Tasks, wait_for_event
 
 EVICTABLE_AFTER = 60  # Seconds of idleness after which an owner's process may give way to another's.
@@ -19,8 +21,10 @@ EVICTABLE_AFTER = 60  # Seconds of idleness after which an owner's process may g
 
 class Supervisor:
     clients: Clients
+    credential: Callable[[Launch], Credential | None]
 
     def __init__(self, catalogue: Catalogue, redactor: Redactor) -> None:
+        #: By account.
         self.servers: dict[str, Server] = {}
         self._catalogue, self._redactor = catalogue, redactor
         self._max_processes = 0
@@ -31,15 +35,15 @@ class Supervisor:
         """Servers whose launch is unchanged keep their connections. The others finish their calls and stop."""
         before, self.servers, self._max_processes = self.servers, {}, config.max_processes
         for name, launch in launches.items():
-            server = before.get(name)
+            server, entry = before.get(name), config.servers[launch.server]
             if server and server.launch == launch:
-                if config.servers[name].pin and not server.config.pin:
+                if entry.pin and not server.config.pin:
                     for link in server.links.values():
                         link.relist()
-                server.config = config.servers[name]
+                server.config = entry
                 del before[name]
             else:
-                server = Server(name, config.servers[name], launch, self._catalogue, self.clients, self._redactor)
+                server = Server(entry, launch, self.credential(launch), self._catalogue, self.clients, self._redactor)
                 server.subscriptions = before[name].subscriptions if name in before else server.subscriptions
             self.servers[name] = server
         for server in before.values():
@@ -126,7 +130,7 @@ class Supervisor:
         """Wait until each server has been tried once, but not long for any."""
         for server in list(self.servers.values()):
             wait = server.first_try_ends - time.monotonic()
-            if wait > 0 and not (unlisted_only and self._catalogue.offer(server.name)):
+            if wait > 0 and not (unlisted_only and self._catalogue.offer(server.account)):
                 await wait_for_event(server.tried, wait)
 
     @property
@@ -137,7 +141,7 @@ class Supervisor:
         for server in self.servers.values():
             for link in list(server.links.values()):
                 # The gateway's own link stays while it costs no process, or has yet to reach its server.
-                kept = link.owner is None and (not server.is_process or link.connection is None)
+                kept = link.owner is None and (not (server.is_process or server.launch.user) or link.connection is None)
                 if not kept and time.monotonic() - link.used > server.config.idle_timeout and _is_idle(link):
                     self._end(link)
         self._look_at_new()

@@ -54,6 +54,9 @@ class View:
     def named(self, kind: str, name: str) -> Route | None:
         """The route to a tool or a prompt, whether or not this agent may use it."""
         target = (self.table.tools if kind == "tool" else self.table.prompts).get(name)
+        if target is None and kind == "tool":
+            unconnected = (offer.stand_in(name) for offer in self.table.offers if offer.launch.is_placeholder)
+            target = next(filter(None, unconnected), None)
         return target.route(self.agent) if target else None
 
     @cached_property

@@ -1,0 +1,81 @@
+"""What the gateway shows a server to be let in."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from tollhouse.config.values import Section, Text, Texts, check_http_url
+
+_PROTOCOL_HEADERS = re.compile(r"(?i)mcp-.*|accept|content-(type|length)|transfer-encoding|connection|last-event-id")
+
+
+def _url(value: str) -> str:
+    check_http_url(value)
+    return value
+
+
+Url = Annotated[str, AfterValidator(_url)]
+
+
+class OAuthConfig(Section):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    per: Literal["everybody", "user"] = Field("everybody", description="Whether each user connects their own account.")
+    client_id: Text | None = Field(None, description="Default: the gateway registers itself.")
+    client_secret: Text | None = None
+    scopes: Texts | None = Field(None, description="Default: those that the server asks for.")
+    issuer: Url | None = Field(None, description="Default: the one that the server names at the first login.")
+    authorization_url: Url | None = Field(None, description="With `token_url`, for a provider without metadata.")
+    token_url: Url | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.grant == "client_credentials":
+            if not self.client_id or not self.client_secret:
+                raise ValueError("`client_credentials` needs `client_id` and `client_secret`.")
+            if self.per == "user" or self.authorization_url:
+                raise ValueError("`client_credentials` involves no person. Remove `per` and `authorization_url`.")
+        elif bool(self.authorization_url) != bool(self.token_url):
+            raise ValueError("give both `authorization_url` and `token_url`, or neither.")
+        if (self.client_secret or self.token_url) and not self.client_id:
+            raise ValueError("`client_id` is missing.")
+        return self
+
+
+def _switch(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+class Credentials(Section):
+    env: dict[Text, Text] = Field({}, description="The child gets these and a minimal base, nothing else.")
+    headers: dict[Text, Text] = {}
+    oauth: Annotated[OAuthConfig | None, BeforeValidator(_switch)] = None
+
+    @property
+    def authorizes(self) -> bool:
+        return self.oauth is not None or "authorization" in map(str.lower, self.headers)
+
+    @field_validator("headers")
+    @classmethod
+    def _own_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name in headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError(f"`{name}` is not a header name.")
+            if _PROTOCOL_HEADERS.fullmatch(name):
+                raise ValueError(f"the gateway sets `{name}` itself. Remove it.")
+        if len(set(map(str.lower, headers))) < len(headers):
+            raise ValueError("two headers differ only in case. Remove one.")
+        return headers
+
+    @field_validator("env")
+    @classmethod
+    def _variable_names(cls, env: dict[str, str]) -> dict[str, str]:
+        if any(not name or "=" in name for name in env):
+            raise ValueError("a variable's name cannot be empty or hold `=`. Write NAME: value.")
+        return env
+
+    @model_validator(mode="after")
+    def _one_authorization(self) -> Self:
+        if self.oauth is not None and "authorization" in map(str.lower, self.headers):
+            raise ValueError("`oauth` sets the Authorization header itself. Remove one of the two.")
+        return self

@@ -1,0 +1,46 @@
+"""Which credential serves whom. An account is named `SERVER`, then `:agent:NAME` if that agent has its own
+credential, then `:user:NAME` if each user connects their own. Each has its own connections, listing and pins."""
+
+import shlex
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from tollhouse.config.settings import Settings
+from tollhouse.identity.caller import Owner
+from tollhouse.servers import names
+from tollhouse.servers.launch import Launch
+from tollhouse.servers.listing import Listing
+
+
+def server_of(account: str) -> str:
+    return account.partition(":")[0]
+
+
+def account_for(launches: Mapping[str, Launch], server: str, owner: Owner) -> str:
+    agent, user = owner
+    base = own if (own := f"{server}:agent:{agent}") in launches else server
+    return own if (own := f"{base}:user:{user}") in launches else base
+
+
+def login_hint(launch: Launch, user: str, base_url: str) -> str:
+    """What to do about an account that is not signed in, as a clause about its server."""
+    base = launch.account.partition(":user:")[0]
+    if not launch.per_user:
+        agent = base.partition(":agent:")[2]
+        words = ["tollhouse", "servers", "login", launch.server, *(["--agent", agent] if agent else [])]
+        return f"needs a login: an admin must run `{shlex.join(words)}`"
+    if not user:
+        return "is connected for each user, and this token acts for no user"
+    link = f"{base_url}/connect/{quote(base, safe=':')}?user={quote(user, safe='')}"
+    return f"needs {user} to connect their account (ask them to open {link} in a browser)"
+
+
+def placeholder_listing(settings: Settings, server: str) -> Listing:
+    """What a user sees of a server until they have connected it: tools whose call gives the link to do so."""
+    config = settings.config.servers[server]
+    start = names.prefix(server, config) or f"{server}__"
+    granted = [each for agent in settings.config.agents.values() for each in (*agent.allow, *agent.ask)]
+    named = [each.removeprefix(start) for each in granted if each.startswith(start) and not set(each) & set("*?:")]
+    text = f"The user has not connected {server} yet. Call this to get a link for them; its real tools appear then."
+    tools = [{"name": name, "description": text, "inputSchema": {"type": "object"}} for name in {"connect", *named}]
+    return Listing({"tools": {}}, "", {"tools": sorted(tools, key=str)})
