@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Bearer tokens.", no_args_is_help=True)
 Admin = Annotated[str | None, typer.Option(metavar="NAME", help="For a person who may do everything.")]
 Approver = Annotated[str | None, typer.Option(metavar="NAME", help="For a person who decides approvals.")]
+Auditor = Annotated[str | None, typer.Option(metavar="NAME", help="For a person who may look, and change nothing.")]
 
 
 def _one_of(choices: "dict[Kind, str | None]") -> "tuple[Kind, str]":
@@ -39,6 +40,7 @@ def create(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="For an agent in the config, to use /mcp.")] = None,
     admin: Admin = None,
     approver: Approver = None,
+    auditor: Auditor = None,
     metrics: Annotated[bool, typer.Option("--metrics", help="For scraping /metrics.")] = False,
     user: Annotated[str, typer.Option(metavar="NAME", help="The person for whom the agent acts.")] = "",
     expires: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 12h or 90d. Default: never.")] = None,
@@ -48,9 +50,8 @@ def create(
     from tollhouse.identity import tokens
     from tollhouse_policies import parse_duration
 
-    kind, name = _one_of(
-        {"agent": agent, "admin": admin, "approver": approver, "metrics": "metrics" if metrics else None}
-    )
+    scraper = "metrics" if metrics else None
+    kind, name = _one_of({"agent": agent, "admin": admin, "approver": approver, "auditor": auditor, "metrics": scraper})
     if user and kind != "agent":
         raise TollhouseError("--user goes with --agent.")
     try:
@@ -91,12 +92,19 @@ def revoke(
 
 
 def login(
-    approver: Approver = None, admin: Admin = None, config: ConfigOption = None, as_json: JsonOption = False
+    approver: Approver = None,
+    admin: Admin = None,
+    auditor: Auditor = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a person who may only connect clients and servers.")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Print a one-time sign-in link for the console; on a terminal, also as a QR code."""
     from tollhouse.identity import tokens
 
-    kind, name = _one_of({"approver": approver, "admin": admin})
+    kind, name = _one_of({"approver": approver, "admin": admin, "auditor": auditor, "user": user})
     with installation(config, whole=True) as site:
         link = site.store.write(lambda tx: tokens.sign_in_link(tx, site.actor, kind, name, site.settings.base_url()))
     if as_json:

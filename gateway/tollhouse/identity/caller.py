@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["agent", "admin", "approver", "metrics"]
+Kind = Literal["agent", "metrics", "admin", "approver", "auditor", "user"]
 #: An agent and the user for whom it acts (empty if none). Two owners share nothing.
 Owner = tuple[str, str]
 

@@ -16,7 +16,16 @@ from tollhouse_adapters.jsonio import Json
 Form = Literal["bearer", "link", "cookie"]
 LINK_LIFETIME = 15 * 60
 SIGN_IN_LIFETIME = 30 * 86400
-_PREFIXES = {"agent": "tha", "admin": "thx", "approver": "thp", "metrics": "thm", "link": "thl", "cookie": "thc"}
+_PREFIXES = {
+    "agent": "tha",
+    "admin": "thx",
+    "approver": "thp",
+    "auditor": "thd",
+    "user": "thu",
+    "metrics": "thm",
+    "link": "thl",
+    "cookie": "thc",
+}
 
 
 def create(

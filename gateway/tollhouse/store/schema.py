@@ -50,15 +50,81 @@ tokens = Table(
     metadata,
     key("id"),
     required("digest"),
-    required("kind"),  # agent, admin, approver or metrics
+    required("kind"),  # agent, metrics, or a person's role
     required("form"),  # bearer, link (one sign-in) or cookie
     required("name"),
     required("user"),
     required("created", Double),
     optional("expires", Double),
     optional("revoked", Double),
+    optional("client"),  # These three are set for an OAuth access token; `consent` only if a person gave one.
+    optional("audience"),
+    optional("consent"),
+    optional("sign_in"),  # Set if it rests on a sign-in at the identity provider.
     Index("tokens_digest", "digest", unique=True),
+    Index("tokens_client", "client", "consent", "expires"),
 )
+
+# OAuth clients. `settings` is JSON: redirect URIs, grant types, the way it authenticates, its public keys.
+clients = Table(
+    "clients",
+    metadata,
+    key("id"),
+    required("origin"),  # operator, registration or document
+    required("settings"),
+    optional("secret"),  # A digest.
+    optional("agent"),  # With `user`, whom its client credentials stand for.
+    required("user"),
+    required("created", Double),
+    optional("trusted", Double),  # When an operator made it, or a person last consented to it.
+    optional("revoked", Double),
+    Index("clients_trusted", "trusted", "created"),
+)
+
+# A person's leave for a client to act as an agent, with the digests of its one code and its one refresh token.
+consents = Table(
+    "consents",
+    metadata,
+    key("id"),
+    required("client"),
+    required("agent"),
+    required("user"),
+    required("role"),
+    optional("sign_in"),
+    required("terms"),  # JSON: the redirect URI, PKCE challenge, scope and audience.
+    required("code"),
+    optional("family"),  # The digest of the part that all its refresh tokens share. Set when the code is used.
+    optional("refresh"),
+    required("replaced"),  # JSON: the last few refresh tokens' digests, each with the time of its use.
+    required("created", Double),
+    required("expires", Double),
+    optional("revoked", Double),
+    Index("consents_code", "code", unique=True),
+    Index("consents_family", "family", unique=True),
+    Index("consents_user", "user"),
+)
+
+# A sign-in at the identity provider. `checking` is when a claim to ask the provider again lapses.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    key("id"),
+    required("issuer"),
+    required("subject"),
+    required("user"),
+    required("groups"),  # JSON
+    optional("refresh", LargeBinary),  # Encrypted.
+    required("checked", Double),
+    optional("checking", Double),
+    required("created", Double),
+    required("expires", Double),
+)
+
+# The provider's JWTs for this user are refused if they were issued before `at`.
+revoked_users = Table("revoked_users", metadata, key("user"), required("at", Double))
+
+# Client assertions that have been used.
+assertions = Table("assertions", metadata, key("digest"), required("expires", Double))
 
 secrets = Table("secrets", metadata, key("name"), required("value", LargeBinary), required("updated", Double))
 
@@ -158,3 +224,6 @@ taints = Table(
     required("until", Double),
     required("source"),
 )
+
+#: Every column that is encrypted under the master key, each value for the row `TABLE/PRIMARY KEY`. Some may be NULL.
+ENCRYPTED = [(secrets, "value"), (logins, "value"), (approvals, "arguments"), (sign_ins, "refresh")]

@@ -4,6 +4,7 @@ import hmac
 import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
@@ -15,7 +16,7 @@ from tollhouse.errors import TollhouseError
 from tollhouse.identity.caller import Caller
 from tollhouse.text import digest
 from tollhouse.web.rate import Rate
-from tollhouse.web.reading import bearer_token, client_address, read_body
+from tollhouse.web.reading import bearer_token, client_address, parse_pairs, read_body
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
 
@@ -25,11 +26,19 @@ if TYPE_CHECKING:
 ANYONE: tuple[str, ...] = ()
 PEOPLE = ("approver", "admin")
 ADMINS = ("admin",)
+#: Who may see what approvers see, and what admins see.
+WATCHERS = (*PEOPLE, "auditor")
+INSPECTORS = (*ADMINS, "auditor")
+#: Every role that a person can have.
+SIGNED_IN = (*WATCHERS, "user")
 MAX_BODY = 64 * 2**10
 CSRF_HEADER = "x-csrf-token"
+CSP = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "content-security-policy": f"{CSP}; form-action 'self'",
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
     "referrer-policy": "no-referrer",
@@ -72,6 +81,15 @@ class Visit:
     def csrf(self) -> str:
         return self.gateway.key.sign(f"csrf {self.caller.token_id}".encode()) if self.caller else ""
 
+    @property
+    def is_form(self) -> bool:
+        return self.request.headers.get("content-type", "").lower().startswith("application/x-www-form-urlencoded")
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        """The fields of a posted form. A page's form carries `csrf` in one."""
+        return dict(parse_pairs(self.body)) if self.is_form else {}
+
     def fields(self, **kinds: type) -> Json:
         """The JSON body. Each field is optional, and one that is not named here is refused."""
         try:
@@ -97,6 +115,12 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(jsonio.dumps(value), status, media_type="application/json")
 
 
+def _check_csrf(visit: Visit) -> None:
+    given = visit.request.headers.get(CSRF_HEADER) or visit.form.get("csrf", "")
+    if not hmac.compare_digest(given.encode(), visit.csrf.encode()):
+        raise Forbidden("This request did not come from the console. Reload the page and try again.")
+
+
 class Access:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
@@ -117,13 +141,15 @@ class Access:
                 if not probe:
                     await self._identify(visit, headers, kinds)
                     admitted = visit.caller is not None and bool(kinds)
-                    self._authorize(visit, headers, kinds, changes)
+                    self._authorize(visit, kinds)
                 if changes:
                     visit.body = await read_body(request.receive, headers, MAX_BODY)
+                    if kinds and visit.by_cookie:
+                        _check_csrf(visit)
                 response = await handler(visit)
             except TollhouseError as error:
                 response = self._refusal(error)
-            if changes and admitted and visit.caller and visit.caller.kind in PEOPLE:
+            if changes and admitted and visit.caller and visit.caller.kind in SIGNED_IN:
                 self._record(visit, f"{method} {path}", response.status_code, began)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
@@ -144,7 +170,7 @@ class Access:
         else:
             self._holders.take(visit.caller.token_id)
 
-    def _authorize(self, visit: Visit, headers: dict[str, str], kinds: Collection[str], changes: bool) -> None:
+    def _authorize(self, visit: Visit, kinds: Collection[str]) -> None:
         if not kinds:
             return
         if visit.caller is None:
@@ -152,9 +178,6 @@ class Access:
             raise Unauthenticated(f"This needs a valid {' or '.join(kinds)} token, as `Authorization: Bearer TOKEN`.")
         if visit.caller.kind not in kinds:
             raise Forbidden(f"This needs the role {' or '.join(kinds)}; yours is {visit.caller.kind}.")
-        given = headers.get(CSRF_HEADER, "").encode()
-        if changes and visit.by_cookie and not hmac.compare_digest(given, visit.csrf.encode()):
-            raise Forbidden("This request did not come from the console. Reload the page and try again.")
 
     def _refusal(self, error: TollhouseError) -> Response:
         response = json_response({"error": self._gateway.redactor.text(str(error))}, error.status)

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from sqlalchemy import Connection
 from starlette.responses import RedirectResponse, Response, StreamingResponse
@@ -13,7 +14,7 @@ from starlette.routing import Route
 from tollhouse.approvals import queue
 from tollhouse.errors import StoreError
 from tollhouse.identity import tokens
-from tollhouse.web.access import ANYONE, PEOPLE, Access, Visit, json_response
+from tollhouse.web.access import ANYONE, PEOPLE, SIGNED_IN, WATCHERS, Access, Forbidden, Visit, json_response
 from tollhouse.web.pages import prefix, render
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
@@ -29,7 +30,7 @@ def routes(access: Access) -> list[Route]:
     return [
         route("GET", "/", ANYONE, home),
         route("GET", "/login", ANYONE, login),
-        route("POST", "/logout", PEOPLE, logout),
+        route("POST", "/logout", SIGNED_IN, logout),
         route("GET", "/console/events", PEOPLE, events),
         route("GET", "/console/cards/{id}", PEOPLE, card),
         route("POST", "/console/cards/{id}", PEOPLE, revealed_card),
@@ -46,12 +47,23 @@ async def static(content: bytes, kind: str, visit: Visit) -> Response:
 
 async def home(visit: Visit) -> Response:
     if visit.caller is None:
-        return render(visit, "sign_in.html", 401, problem=None)
+        return sign_in_page(visit, "/")
+    if visit.caller.kind not in WATCHERS:
+        raise Forbidden("Your role does not see approvals.")
     gateway = visit.gateway
     page = await gateway.store.fetch(lambda db: gateway.queue.page(db, "pending", limit=SHOWN))
     return await asyncio.to_thread(
         render, visit, "queue.html", items=page["items"], config_error=gateway.reloader.error
     )
+
+
+def sign_in_page(visit: Visit, next: str) -> Response:
+    """Ask the person to sign in, and bring them back to `next`: a local path and query, without the prefix."""
+    response = render(visit, "sign_in.html", 401, problem=None)
+    response.set_cookie(
+        f"{visit.cookie_name}_next", quote(next, safe=""), 900, path=prefix(visit) or "/", httponly=True
+    )
+    return response
 
 
 async def login(visit: Visit) -> Response:
@@ -61,7 +73,8 @@ async def login(visit: Visit) -> Response:
         cookie = await gateway.writer.submit(lambda tx: tokens.redeem_link(tx, code, {"address": visit.address}))
     if cookie is None and visit.caller is None:
         return render(visit, "sign_in.html", 401, problem="This link has been used, or has expired.")
-    response = RedirectResponse(f"{prefix(visit)}/", 303)
+    next = unquote(visit.request.cookies.get(f"{visit.cookie_name}_next", ""))
+    response = RedirectResponse(prefix(visit) + (next if next[:1] == "/" and next[1:2] not in "/\\" else "/"), 303)
     if cookie is not None:
         set_cookie(visit, response, cookie, tokens.SIGN_IN_LIFETIME)
     return response

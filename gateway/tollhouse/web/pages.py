@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from tollhouse.text import visible
-from tollhouse.web.access import Visit
+from tollhouse.web.access import CSP, Visit
 from tollhouse_adapters import jsonio
 
 _UNUSUAL = re.compile(r"([^\x20-\x7e\n\t]+)")
@@ -48,3 +48,13 @@ def prefix(visit: Visit) -> str:
 def render(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     page = _environment().get_template(template)
     return HTMLResponse(page.render(base=prefix(visit), caller=visit.caller, csrf=visit.csrf, **values), status)
+
+
+def render_form(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    """A page with a form, whose answer may redirect to another site.
+
+    Chromium applies `form-action` to that redirect too, and under `no-referrer` it posts with `Origin: null`.
+    """
+    response = render(visit, template, status, **values)
+    response.headers.update({"content-security-policy": CSP, "referrer-policy": "same-origin"})
+    return response

@@ -4,12 +4,14 @@ import asyncio
 import ipaddress
 from collections.abc import Sequence
 from functools import lru_cache
+from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope
 
 from tollhouse.errors import TollhouseError
 
 BODY_TIMEOUT = 60  # Between two pieces of a body.
+MAX_FIELDS = 50
 
 
 class BodyError(TollhouseError):
@@ -21,6 +23,17 @@ class BodyError(TollhouseError):
 def bearer_token(headers: dict[str, str]) -> str | None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
+
+
+def parse_pairs(data: bytes) -> list[tuple[str, str]]:
+    """A query or a form. As OAuth has it, a field without a value is absent."""
+    try:
+        pairs = parse_qsl(data.decode(), errors="strict", max_num_fields=MAX_FIELDS)
+    except ValueError:
+        raise BodyError(400, f"The parameters must be UTF-8, and at most {MAX_FIELDS}.") from None
+    if not all((name + value).isprintable() for name, value in pairs):
+        raise BodyError(400, "A parameter holds a control character.")
+    return pairs
 
 
 @lru_cache(1024)

@@ -34,8 +34,61 @@ def upgrade() -> None:
         required("created", Double),
         optional("expires", Double),
         optional("revoked", Double),
+        optional("client"),
+        optional("audience"),
+        optional("consent"),
+        optional("sign_in"),
         Index("tokens_digest", "digest", unique=True),
+        Index("tokens_client", "client", "consent", "expires"),
     )
+    op.create_table(
+        "clients",
+        key("id"),
+        required("origin"),
+        required("settings"),
+        optional("secret"),
+        optional("agent"),
+        required("user"),
+        required("created", Double),
+        optional("trusted", Double),
+        optional("revoked", Double),
+        Index("clients_trusted", "trusted", "created"),
+    )
+    op.create_table(
+        "consents",
+        key("id"),
+        required("client"),
+        required("agent"),
+        required("user"),
+        required("role"),
+        optional("sign_in"),
+        required("terms"),
+        required("code"),
+        optional("family"),
+        optional("refresh"),
+        required("replaced"),
+        required("created", Double),
+        required("expires", Double),
+        optional("revoked", Double),
+        Index("consents_code", "code", unique=True),
+        Index("consents_family", "family", unique=True),
+        Index("consents_user", "user"),
+    )
+    op.create_table(
+        "sign_ins",
+        key("id"),
+        required("issuer"),
+        required("subject"),
+        required("user"),
+        required("groups"),
+        optional("refresh", LargeBinary),
+        required("checked", Double),
+        optional("checking", Double),
+        required("created", Double),
+        required("expires", Double),
+    )
+    op.create_table("revoked_users", key("user"), required("at", Double))
+    op.create_table("assertions", key("digest"), required("expires", Double))
     op.create_table("secrets", key("name"), required("value", LargeBinary), required("updated", Double))
     op.create_table(
         "logins",
