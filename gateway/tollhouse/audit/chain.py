@@ -3,9 +3,7 @@
 from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import bindparam, insert, select, update
-
-from tollhouse.store.schema import audit, writers
+from tollhouse.store.schema import writers
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import timestamp
 from tollhouse_adapters import jsonio
@@ -13,10 +11,6 @@ from tollhouse_adapters.jsonio import Json
 
 FORMAT = 1
 GENESIS = "0" * 64
-
-_HEAD = select(writers.c.seq, writers.c.head).where(writers.c.id == bindparam("writer")).with_for_update()
-_ADVANCE = update(writers).where(writers.c.id == bindparam("writer"))
-_APPEND = insert(audit).inline()
 
 
 def record(tx: Transaction, event: str, fields: Json, arguments: bytes | None = None) -> None:
@@ -28,11 +22,11 @@ class _Chain:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
         self._time = timestamp(tx.now)
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[tuple[Any, ...]] = []
         # The head is read anew each time, so a commit that was in doubt cannot fork the chain.
-        while (head := tx.db.execute(_HEAD, {"writer": tx.writer}).first()) is None:
+        while not (head := tx.direct.run("SELECT seq, head FROM writers WHERE id = ? FOR UPDATE", tx.writer)):
             tx.db.execute(tx.insert(writers).values(id=tx.writer, seq=0, head=GENESIS).on_conflict_do_nothing())
-        self._seq, self._hash = head
+        self._seq, self._hash = head[0]
 
     def append(self, event: str, fields: Json, arguments: bytes | None) -> None:
         self._seq += 1
@@ -44,11 +38,9 @@ class _Chain:
         entry["prev"] = self._hash
         body = jsonio.dumps(entry)
         self._hash = sha256(body).hexdigest()
-        stored = arguments and arguments.decode()
-        self._rows.append(
-            {"writer": writer, "seq": seq, "body": body.decode(), "arguments": stored, "hash": self._hash}
-        )
+        self._rows.append((writer, seq, body.decode(), arguments and arguments.decode(), self._hash))
 
     def flush(self) -> None:
-        self._tx.db.execute(_APPEND, self._rows)
-        self._tx.db.execute(_ADVANCE, {"writer": self._tx.writer, "seq": self._seq, "head": self._hash})
+        direct = self._tx.direct
+        direct.run_for("INSERT INTO audit (writer, seq, body, arguments, hash) VALUES {rows}", self._rows)
+        direct.run("UPDATE writers SET seq = ?, head = ? WHERE id = ?", self._seq, self._hash, self._tx.writer)

@@ -3,9 +3,8 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, select
 
 from tollhouse.approvals import ledger
 from tollhouse.audit.chain import record
@@ -20,9 +19,6 @@ from tollhouse.store.schema import running
 from tollhouse.store.transaction import Transaction
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
-
-_OPEN = insert(running).inline()
-_CLOSE = delete(running).where(running.c.call_id == bindparam("id"))
 
 
 @dataclass(slots=True)
@@ -97,9 +93,7 @@ def admit(
     if ticket.approval_id and not ledger.use(tx, ticket.approval_id, ticket.call_id):
         return Stale()
     ticket.taken = counters.charge(claims, ticket.cost)
-    tx.buffer(_Running).opened.append(
-        {"call_id": ticket.call_id, "writer": tx.writer, "ticket": jsonio.dumps(ticket).decode()}
-    )
+    tx.buffer(_Running).opened.append((ticket.call_id, tx.writer, jsonio.dumps(ticket).decode()))
     record(tx, "call.started", fields, arguments)
     if terms and terms.causes and not (terms.already and current):
         taint.taint(tx, caller.owner, terms.quiet, {"call_id": ticket.call_id, "tool": ticket.tool})
@@ -108,7 +102,7 @@ def admit(
 
 def settle(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Json) -> None:
     """Record the outcome and free the slots. A call that was certainly not sent gets its charge and approval back."""
-    tx.buffer(_Running).closed.append({"id": ticket.call_id})
+    tx.buffer(_Running).closed.append((ticket.call_id,))
     if not sent:
         tx.buffer(Counters).refund(ticket.taken, ticket.cost)
     if ticket.holds_anything:
@@ -122,7 +116,7 @@ def settle(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Js
 
 def settle_if_open(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Json) -> bool:
     """`settle`, where an earlier try may have committed, or another writer may be at it too."""
-    still_open = bool(tx.db.execute(_CLOSE, {"id": ticket.call_id}).rowcount)
+    still_open = bool(tx.direct.run("DELETE FROM running WHERE call_id = ? RETURNING call_id", ticket.call_id))
     if still_open:
         settle(tx, ticket, outcome, sent, fields)
     return still_open
@@ -158,11 +152,9 @@ def undo_doubtful(tx: Transaction, under_way: Container[str]) -> None:
 class _Running:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self.opened: list[dict[str, Any]] = []
-        self.closed: list[dict[str, Any]] = []
+        self.opened: list[tuple[str, str, str]] = []
+        self.closed: list[tuple[str]] = []
 
     def flush(self) -> None:
-        if self.opened:
-            self._tx.db.execute(_OPEN, self.opened)
-        if self.closed:
-            self._tx.db.execute(_CLOSE, self.closed)
+        self._tx.direct.run_for("INSERT INTO running (call_id, writer, ticket) VALUES {rows}", self.opened)
+        self._tx.direct.run_for("DELETE FROM running WHERE call_id IN ({rows})", self.closed)

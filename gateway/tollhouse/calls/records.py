@@ -184,7 +184,9 @@ class Records:
         # The answer waits for this commit only if the next call could tell: a slot, an approval or a refund.
         urgent = ticket.holds_anything or not call.sent
         locks = [key for key, _, _ in ticket.taken] if urgent else ()
-        done = self._writer.submit(lambda tx: admission.settle(tx, *settlement), locks, urgent=urgent)
+        # A writer that took this one for dead has freed the slot already, and it must not be freed twice.
+        settle = admission.settle_if_open if urgent else admission.settle
+        done = self._writer.submit(lambda tx: settle(tx, *settlement), locks, urgent=urgent)
         done.add_done_callback(partial(self._settled, settlement))
         if urgent:
             await asyncio.wait([done])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from tollhouse.limits.limit import MICRO, Claim, Limit
 from tollhouse.store.schema import charges, counters
@@ -23,9 +23,9 @@ MAX_SCAN = 1000  # Charges read to work out `retry_after`, which is a lower boun
 # Wide enough that no sum of costs is rounded.
 _exact = decimal.Context(prec=2000)
 
-_LOAD = select(counters).where(counters.c.key == bindparam("counter")).with_for_update()
-_SAVE = update(counters).where(counters.c.key == bindparam("counter"))
-_CHARGE = insert(charges).inline()
+_LOAD = "SELECT calls, spend, running, latest FROM counters WHERE key = ? FOR UPDATE"
+_SAVE = "UPDATE counters SET calls = ?, spend = ?, running = ?, latest = ? WHERE key = ?"
+_CHARGE = "INSERT INTO charges (counter, at, calls, spend) VALUES {rows}"
 
 #: What a call took from one counter: its key, the time of its charge (0 for none), and whether it holds a slot.
 Taken = tuple[str, int, bool]
@@ -75,10 +75,11 @@ class Counters:
     def _get(self, key: str) -> _Counter:
         if (counter := self._loaded.get(key)) is None:
             tx = self._tx
-            while (row := tx.db.execute(_LOAD, {"counter": key}).first()) is None:
+            while not (found := tx.direct.run(_LOAD, key)):
                 fresh = {"key": key, "name": jsonio.loads(key)[0], "calls": 0, "spend": "0", "running": 0, "latest": 0}
                 tx.db.execute(tx.insert(counters).values(fresh).on_conflict_do_nothing())
-            counter = self._loaded[key] = _Counter(key, row.calls, Decimal(row.spend), row.running, row.latest)
+            calls, spend, running, latest = found[0]
+            counter = self._loaded[key] = _Counter(key, calls, Decimal(spend), running, latest)
         return counter
 
     def check(self, claims: Sequence[Claim], cost: Decimal) -> Exceeded | None:
@@ -171,22 +172,14 @@ class Counters:
         crowded = select(day).where(charges.c.counter == key, old).group_by("day").having(func.count() > 1)
         for number in self._tx.db.execute(crowded).scalars().all():
             calls, spend, last = self._remove(key, old, charges.c.at.between(number * DAY, (number + 1) * DAY - 1))
-            self._tx.db.execute(_CHARGE, {"counter": key, "at": last, "calls": calls, "spend": str(spend)})
+            self._tx.direct.run_for(_CHARGE, [(key, last, calls, str(spend))])
 
     def flush(self) -> None:
         dirty = [counter for counter in self._loaded.values() if counter.dirty]
-        if new := [
-            {"counter": each.key, "at": each.latest, "calls": each.new_calls, "spend": str(each.new_spend)}
-            for each in dirty
-            if each.new_calls
-        ]:
-            self._tx.db.execute(_CHARGE, new)
-        if dirty:
-            sums = [
-                {"counter": c.key, "calls": c.calls, "spend": str(c.spend), "running": c.running, "latest": c.latest}
-                for c in dirty
-            ]
-            self._tx.db.execute(_SAVE, sums)
+        new = [(each.key, each.latest, each.new_calls, str(each.new_spend)) for each in dirty if each.new_calls]
+        self._tx.direct.run_for(_CHARGE, new)
+        for each in dirty:
+            self._tx.direct.run(_SAVE, each.calls, str(each.spend), each.running, each.latest, each.key)
 
 
 def charged_keys(db: Connection) -> Sequence[str]:

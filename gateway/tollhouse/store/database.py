@@ -5,7 +5,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from tollhouse.errors import StoreError
+from tollhouse.store.direct import Direct
 from tollhouse.store.schema import REVISION
 from tollhouse.store.transaction import Transaction
 
@@ -34,13 +35,19 @@ class Store:
         """`url` names a PostgreSQL database. Without it the store is a SQLite file in `state_dir`."""
         self.state_dir = state_dir
         self.is_sqlite = url is None
+        self._paths = [str(state_dir / name) for name in ("tollhouse.db", "tollhouse.db-wal")]
+        self._opened: list[int | None] = []
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = _postgres(url) if url else _sqlite(state_dir / "tollhouse.db")
         except OSError as error:
             raise StoreError(f"The state directory {state_dir} cannot be used: {error.strerror}.") from None
         self._readers = ThreadPoolExecutor(2, "store-read")
+        self._held = ExitStack()
         try:
+            if self.is_sqlite:  # The last connection to close removes the log, which must keep its identity.
+                _revision(self._held.enter_context(self.reading()))
+                self._opened = self._files()
             self._migrate()
         except BaseException:
             self.close()
@@ -48,6 +55,7 @@ class Store:
 
     def close(self) -> None:
         self._readers.shutdown()
+        self._held.close()
         self.engine.dispose()
 
     @contextmanager
@@ -72,9 +80,23 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self.read, query)
 
     def begin(self, db: Connection) -> None:
+        if not db.in_transaction():
+            db.begin()
         if self.is_sqlite:
             # Takes the write lock now. Taken at the first write, it could fail without waiting.
-            db.exec_driver_sql("BEGIN IMMEDIATE")
+            Direct(db).run("BEGIN IMMEDIATE")
+            if self._files() != self._opened:
+                raise StoreError("The store's files were removed or replaced while in use. Restart the gateway.")
+
+    def _files(self) -> list[int | None]:
+        """Which files bear the store's names. SQLite would go on committing to ones that are gone."""
+        found: list[int | None] = []
+        for path in self._paths:
+            try:
+                found.append(os.stat(path).st_ino)
+            except OSError:
+                found.append(None)
+        return found
 
     def write(self, job: Job[T], writer: str = OPERATOR) -> T:
         with self.reading() as db:
@@ -117,7 +139,7 @@ def _sqlite(path: Path) -> Engine:
         os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
-        connect_args={"timeout": BUSY_TIMEOUT, "isolation_level": None},
+        connect_args={"timeout": BUSY_TIMEOUT, "isolation_level": None, "cached_statements": 512},
         hide_parameters=True,
     )
 

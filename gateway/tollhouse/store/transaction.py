@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from sqlalchemy import Connection, Table, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from tollhouse.store.direct import Direct
 from tollhouse.store.schema import changes
 
 READ_CHANGES = select(changes.c.topic, changes.c.value)
@@ -24,6 +25,7 @@ B = TypeVar("B", bound=Buffer)
 class Transaction:
     def __init__(self, db: Connection, writer: str, locks: Collection[str] = (), now: float | None = None) -> None:
         self.db = db
+        self.direct = Direct(db)
         self.writer = writer
         #: The counters that jobs will touch. They are locked together, in order, so that replicas do not deadlock.
         self.locks = locks
@@ -45,7 +47,7 @@ class Transaction:
     def version(self, topic: str) -> int:
         """How often things of this topic have changed."""
         if self._changes is None:
-            self._changes = {row.topic: row.value for row in self.db.execute(READ_CHANGES)}
+            self._changes = dict(self.direct.run("SELECT topic, value FROM changes"))
         return self._changes[topic]
 
     def hold(self, topic: str) -> None:

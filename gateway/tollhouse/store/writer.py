@@ -114,7 +114,7 @@ class Writer:
             # After a failed commit nothing is run again, because it may have taken effect.
             if not committing and tries and getattr(getattr(error, "orig", None), "sqlstate", None) == _DEADLOCK:
                 return self._commit(batch, tries - 1)
-            if not committing and len(batch) > 1 and not isinstance(error, OperationalError):
+            if not committing and len(batch) > 1 and not isinstance(error, OperationalError | StoreError):
                 return any([self._commit([entry]) for entry in batch])  # noqa: C419  One job must not fail the rest.
             for entry in batch:
                 entry.error = store_error(error) if isinstance(error, SQLAlchemyError) else error

@@ -1,0 +1,48 @@
+"""The few statements that every call runs, sent straight to the driver.
+
+SQLAlchemy's execution costs several times what SQLite needs for them. And SQLite's driver gives up the interpreter
+lock for each row of an `executemany`, so rows go in one statement. All other queries use SQLAlchemy.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+MAX_ROWS = 32  # In one statement, so that the driver's cache holds every variant.
+
+
+@lru_cache(1024)
+def _render(sql: str, row: str, count: int, is_sqlite: bool) -> str:
+    sql = sql.format(rows=",".join([row] * count))
+    # In SQLite a write transaction already excludes all others.
+    return sql.removesuffix(" FOR UPDATE") if is_sqlite else sql.replace("?", "%s")
+
+
+class Direct:
+    def __init__(self, db: Connection) -> None:
+        self._cursor = db.connection.cursor()
+        self._dialect = db.dialect
+        self._is_sqlite = db.dialect.name == "sqlite"
+
+    def _execute(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        failure = self._dialect.loaded_dbapi.Error
+        try:
+            self._cursor.execute(sql, values)
+            return list(self._cursor.fetchall()) if self._cursor.description else []
+        except failure as error:
+            raise DBAPIError.instance(sql, None, error, failure, dialect=self._dialect) from error
+
+    def run(self, sql: str, *values: Any) -> list[Any]:
+        """`sql` has a `?` for each value. Returns the rows, as tuples."""
+        return self._execute(_render(sql, "", 0, self._is_sqlite), values)
+
+    def run_for(self, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """`sql` has `{rows}` where the rows go."""
+        for start in range(0, len(rows), MAX_ROWS):
+            some = rows[start : start + MAX_ROWS]
+            row = f"({','.join('?' * len(some[0]))})"
+            self._execute(_render(sql, row, len(some), self._is_sqlite), list(chain.from_iterable(some)))
