@@ -49,3 +49,16 @@ def delete(name: Name, config: ConfigOption = None) -> None:
     with installation(config) as site:
         site.store.write(lambda tx: vault.remove(tx, site.actor, name))
     note("Deleted.")
+
+
+@key_app.command()
+def rotate(config: ConfigOption = None) -> None:
+    """Encrypt everything under a new master key. Stop the gateway first.
+
+    With a key file, the new key is made and put on its first line. With TOLLHOUSE_MASTER_KEY, give the new one in
+    TOLLHOUSE_NEW_MASTER_KEY.
+    """
+    from tollhouse.secrets import rotation
+
+    with installation(config) as site:
+        note(rotation.rotate(site.store, site.settings.key_file, site.actor))

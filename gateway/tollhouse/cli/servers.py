@@ -10,6 +10,7 @@ from tollhouse.text import visible
 app = typer.Typer(help="The servers behind the gateway.", no_args_is_help=True)
 pins_app = typer.Typer(help="Tools and instructions that changed and wait for review.", no_args_is_help=True)
 STDERR_SHOWN = 5
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="For an agent with its own entry in `credentials`.")]
 
 
 @app.command("list")
@@ -26,6 +27,42 @@ def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         lines += item["problems"] + [f"stderr: {line}" for line in item["stderr"][-STDERR_SHOWN:]]
         if lines:
             print(f"\n{visible(item['name'])}:", *(f"  {visible(line)}" for line in lines), sep="\n")
+
+
+@app.command()
+def login(
+    server: Annotated[str, typer.Argument()],
+    agent: Agent = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Of the redirect URI, http://127.0.0.1:PORT/callback.")
+    ] = 8751,
+    browser: Annotated[bool, typer.Option(help="Whether to try to open a browser here.")] = True,
+    config: ConfigOption = None,
+) -> None:
+    """Sign the gateway in to a server that has `oauth`, once for everybody.
+
+    On a host with no browser, open the link anywhere, and paste here the address at which that browser ends up.
+    """
+    from tollhouse.cli.signing_in import sign_in
+
+    with installation(config, whole=True) as site:
+        sign_in(site, server, agent, port, browser)
+
+
+@app.command()
+def logout(
+    server: Annotated[str, typer.Argument()],
+    agent: Agent = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="For a server that each user connects.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Delete the gateway's OAuth tokens for a server."""
+    from tollhouse.logins import stored
+
+    account = server + (f":agent:{agent}" if agent else "") + (f":user:{user}" if user else "")
+    with installation(config) as site:
+        site.store.write(lambda tx: stored.sign_out(tx, site.actor, account))
+    say(f"Signed {account} out.")
 
 
 @pins_app.command("list")

@@ -6,6 +6,7 @@ import hmac
 import os
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -22,6 +23,7 @@ VARIABLE = "TOLLHOUSE_MASTER_KEY"
 FACT = "master_key"
 _VERSION = b"\x01"
 _NONCE = 12
+MAX_FILE_BYTES = 2**20
 
 
 class KeyProblem(TollhouseError):
@@ -34,6 +36,10 @@ class MasterKey:
         #: Tells keys apart without giving one away. The store keeps it.
         self.id = self.sign(b"key id")[:16]
         self._cipher = AESGCM(hmac.digest(material, b"tollhouse encryption", "sha256"))
+
+    @classmethod
+    def generate(cls) -> "MasterKey":
+        return cls(os.urandom(32))
 
     @classmethod
     def parse(cls, text: str, source: str) -> "MasterKey":
@@ -71,56 +77,62 @@ def stored_key_id(db: Connection) -> str | None:
     return db.execute(select(facts.c.value).where(facts.c.name == FACT)).scalar()
 
 
-def read_key_file(path: Path) -> MasterKey | None:
+def read_keys(path: Path) -> list[MasterKey]:
+    """A key file has one key on each line, the newest first. The older ones open backups, and other stores."""
     try:
         with path.open("rb") as file:
-            return MasterKey.parse(decode(path, file.read(4096)), str(path))
+            lines = decode(path, file.read(MAX_FILE_BYTES)).splitlines()
     except FileNotFoundError:
-        return None
+        return []
     except OSError as error:
         raise KeyProblem(f"The master key {path} cannot be read: {error.strerror}.") from None
+    numbered = [(number, line.partition("#")[0].strip()) for number, line in enumerate(lines, 1)]
+    if not (keys := [MasterKey.parse(line, f"{path}:{number}") for number, line in numbered if line]):
+        raise KeyProblem(
+            f"The file {path} holds no master key. Put the key back, or remove the file if there was none."
+        )
+    return keys
 
 
-def create_key_file(path: Path) -> MasterKey:
-    """Make a key, unless another process has just done so. The file appears whole or not at all."""
+def write_keys(path: Path, keys: list[MasterKey], *, replace: bool) -> None:
+    """The file appears whole or not at all. Without `replace`, one that another process has just made is kept."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".key-") as draft:
-            draft.write(MasterKey(os.urandom(32)).text + "\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
-        sync_directory(path.parent)
-    except FileExistsError:
-        pass
+        target = Path(os.path.realpath(path))
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".key-") as folder:
+            draft = Path(folder, "key")
+            with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "w") as file:
+                file.write("".join(f"{key.text}\n" for key in keys))
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileExistsError):
+                (os.replace if replace else os.link)(draft, target)
+        descriptor = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:
-        raise KeyProblem(f"A master key cannot be made at {path}: {error.strerror}. Set {VARIABLE}.") from None
-    if (key := read_key_file(path)) is None:
-        raise KeyProblem(f"The master key {path} is a link to nothing.")
-    return key
-
-
-def sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        raise KeyProblem(f"A master key cannot be written to {path}: {error.strerror}. Set {VARIABLE}.") from None
 
 
 def open_key(store: Store, path: Path) -> MasterKey:
     """The key of this store. A new one is made only for a store that has never had one."""
     expected = store.read(stored_key_id)
     source = VARIABLE if os.environ.get(VARIABLE) else str(path)
-    key = MasterKey.parse(os.environ[VARIABLE], VARIABLE) if source == VARIABLE else read_key_file(path)
-    if key is None and expected:
+    keys = [MasterKey.parse(os.environ[VARIABLE], VARIABLE)] if source == VARIABLE else read_keys(path)
+    if not keys and expected:
         raise KeyProblem(f"The master key of this store is missing. Put it back at {path}, or set {VARIABLE}.")
-    found = key or create_key_file(path)
+    if not keys:
+        write_keys(path, [MasterKey.generate()], replace=False)
+        keys = read_keys(path)
 
     def claim(tx: Transaction) -> str | None:
-        tx.db.execute(tx.insert(facts).values(name=FACT, value=found.id).on_conflict_do_nothing())
+        tx.db.execute(tx.insert(facts).values(name=FACT, value=keys[0].id).on_conflict_do_nothing())
         return stored_key_id(tx.db)
 
-    if (expected or store.write(claim)) != found.id:
-        raise KeyProblem(f"The master key in {source} is not the one that this store uses. Nothing was changed.")
-    return found
+    expected = expected or store.write(claim)
+    for key in keys:
+        if key.id == expected:
+            return key
+    raise KeyProblem(f"The master key in {source} is not the one that this store uses. Nothing was changed.")

@@ -1,14 +1,17 @@
 """One transaction, and the buffers that let many jobs in it share a few statements."""
 
+import importlib
 import time
 from collections.abc import Collection
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from sqlalchemy import Connection, Table, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from tollhouse.store.direct import Direct
 from tollhouse.store.schema import changes
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 READ_CHANGES = select(changes.c.topic, changes.c.value)
 
@@ -62,9 +65,10 @@ class Transaction:
         self.bumped, self._changes = True, None
         return value
 
-    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+    def insert(self, table: Table) -> "postgresql.Insert | sqlite.Insert":
         """An INSERT that has `on_conflict_...`."""
-        return postgresql.insert(table) if self.db.dialect.name == "postgresql" else sqlite.insert(table)
+        dialect = importlib.import_module(f"sqlalchemy.dialects.{self.db.dialect.name}")  # Only the one in use.
+        return cast("postgresql.Insert | sqlite.Insert", dialect.insert(table))
 
     def put(self, table: Table, **row: Any) -> None:
         """Insert a row, or set these columns in the one that has its primary key."""

@@ -1,9 +1,103 @@
-"""Where a user connects a server with their own account."""
+"""Where a user connects a server with their own account.
 
+The link that an agent is given carries no authority. It names a user, and only that person, signed in, can start
+the login or finish it. So a link sent to someone else cannot tie their account to the sender's agent.
+"""
+
+import base64
+import secrets
+import time
+from urllib.parse import urlsplit
+
+from starlette.responses import Response
 from starlette.routing import Route
 
-from tollhouse.web.access import Access
+from tollhouse.logins import stored
+from tollhouse.servers.launch import Launch
+from tollhouse.store.transaction import Transaction
+from tollhouse.web.access import ANYONE, Access, Visit
+from tollhouse.web.console import sign_in_page
+from tollhouse.web.pages import render
+from tollhouse.web.rate import Rate
+from tollhouse_adapters.servers.oauth import OAuthError
+
+PATIENCE = 15 * 60
 
 
 def routes(access: Access) -> list[Route]:
-    return []
+    starts = Rate(burst=20, per_second=0.1)  # Each one makes requests to the server's provider.
+    return [
+        access.guarded("GET", "/connect/callback", ANYONE, finish),
+        access.guarded("GET", "/connect/{account:path}", ANYONE, lambda visit: begin(visit, starts)),
+    ]
+
+
+def _problem(visit: Visit, status: int, text: str) -> Response:
+    return render(visit, "connect.html", status, step="problem", problem=visit.gateway.redactor.text(text))
+
+
+def _sign_in_first(visit: Visit) -> Response:
+    path = visit.request.scope["raw_path"].decode("latin-1")
+    return sign_in_page(visit, f"{path[path.index('/connect/') :]}?{visit.request.url.query}")
+
+
+def _account(visit: Visit, base: str) -> Launch | None:
+    """The signed-in person's own account of a server that each user connects."""
+    server = visit.gateway.servers.servers.get(base)
+    return (
+        server.launch.of_user(visit.caller.name) if server and server.launch.is_placeholder and visit.caller else None
+    )
+
+
+async def begin(visit: Visit, starts: Rate) -> Response:
+    if visit.caller is None:
+        return _sign_in_first(visit)
+    gateway, base, name = visit.gateway, visit.request.path_params["account"], visit.caller.name
+    if (launch := _account(visit, base)) is None or (client := launch.oauth) is None:
+        return _problem(visit, 404, "There is no such server for users to connect.")
+    if visit.request.query_params.get("user", name) != name:
+        return _problem(visit, 403, f"This link is for someone else. You are signed in as {name}.")
+    starts.take(name)
+    state = f"{base64.urlsafe_b64encode(base.encode()).decode().rstrip('=')}.{secrets.token_urlsafe(24)}"
+    try:
+        url, flow = await client.begin(f"{gateway.base_url}/connect/callback", state)
+    except OAuthError as error:
+        return _problem(visit, 502, f"The login cannot start: {error}.")
+    flow["until"] = int(time.time()) + PATIENCE
+    await gateway.writer.submit(
+        lambda tx: stored.put(tx, gateway.key, stored.PENDING + launch.account, client.audience, flow)
+    )
+    about = {"server": launch.server, "host": urlsplit(url).netloc, "scope": flow["scope"]}
+    return render(visit, "connect.html", step="begin", url=url, **about)
+
+
+async def finish(visit: Visit) -> Response:
+    if visit.caller is None:
+        return _sign_in_first(visit)
+    gateway, answer = visit.gateway, dict(visit.request.query_params)
+    try:
+        launch = _account(visit, base64.urlsafe_b64decode(answer.get("state", "").partition(".")[0] + "==").decode())
+    except ValueError:
+        launch = None
+    if launch is None or (client := launch.oauth) is None:
+        return _problem(visit, 400, "This is not the answer to a login that was started here.")
+    slot = stored.PENDING + launch.account
+
+    def take(tx: Transaction) -> stored.Stored | None:
+        found = stored.load(tx.db, gateway.key, slot, client.audience)
+        mine = found and secrets.compare_digest(found.grant["state"].encode(), answer["state"].encode())
+        return (
+            found if found and mine and stored.take(tx, slot, found.serial) and tx.now < found.grant["until"] else None
+        )
+
+    if (pending := await gateway.writer.submit(take)) is None:
+        return _problem(visit, 403, "This login was not started by you, or is over. Open your agent's link again.")
+    try:
+        grant = await client.finish(pending.grant, answer)
+    except OAuthError as error:
+        return _problem(visit, 502, f"The login failed: {error}.")
+    await gateway.writer.submit(
+        lambda tx: stored.sign_in(tx, gateway.key, visit.actor, launch.account, client.audience, grant)
+    )
+    await gateway.changes.catch_up()
+    return render(visit, "connect.html", step="done", server=launch.server)

@@ -1,0 +1,117 @@
+"""`tollhouse servers login`: the redirect comes to a loopback port, or is pasted, whichever happens first."""
+
+import asyncio
+import os
+import queue
+import secrets
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+from tollhouse.cli.common import Installation, note, say
+from tollhouse.config.references import Resolver
+from tollhouse.errors import TollhouseError
+from tollhouse.logins import stored
+from tollhouse.secrets import vault
+from tollhouse.secrets.redact import Redactor
+from tollhouse.servers.launch import Launch, configured_accounts
+from tollhouse_adapters.servers.oauth import OAuthError
+from tollhouse_policies import suggest
+
+PATIENCE = 600
+Answers = queue.SimpleQueue[dict[str, str]]
+
+
+def sign_in(site: Installation, server: str, agent: str | None, port: int, browser: bool) -> None:
+    key, redactor = site.key, Redactor()
+    resolver = Resolver(site.settings.document, lambda name: site.store.read(lambda db: vault.get(db, key, name)))
+    launch = _account(site, server, agent, resolver)
+    assert launch.oauth is not None
+    client, state, answers = launch.oauth, secrets.token_urlsafe(24), Answers()
+    redactor.learn([*resolver.credentials, client.client_secret or ""])
+    try:
+        if not client.is_interactive:  # This also trusts the authorization server that the server now names.
+            grant = asyncio.run(client.first_grant())
+        else:
+            with _listen(port, state, answers) as listener:
+                url, flow = asyncio.run(client.begin(f"http://127.0.0.1:{listener.server_port}/callback", state))
+                grant = asyncio.run(client.finish(flow, _wait(listener, url, state, answers, browser)))
+    except OAuthError as error:
+        raise TollhouseError(redactor.text(f"Signing in to {server} failed: {error}.")) from None
+    site.store.write(lambda tx: stored.sign_in(tx, key, site.actor, launch.account, client.audience, grant))
+    note(f"Signed in to {server}. A running gateway starts using this at once.")
+
+
+def _account(site: Installation, server: str, agent: str | None, resolver: Resolver) -> Launch:
+    servers = site.settings.config.servers
+    if server not in servers:
+        raise TollhouseError(f"{site.settings.path} has no server `{server}`.{suggest(server, list(servers))}")
+    wanted = f"{server}:agent:{agent}" if agent else server
+    launch = next(
+        (each for each in configured_accounts(site.settings, server, resolver) if each.account == wanted), None
+    )
+    if launch is None:
+        raise TollhouseError(f"`{server}` has no entry for `{agent}` in `credentials`. Leave out --agent.")
+    if launch.oauth is None:
+        raise TollhouseError(f"`{server}` does not use OAuth. Add `oauth: true` to it in the config.")
+    if launch.per_user:
+        raise TollhouseError(f"Each user connects `{server}` themselves, by the link that their agent is given.")
+    return launch
+
+
+def _offer(address: str, state: str, answers: Answers) -> bool:
+    try:
+        answer = dict(parse_qsl(urlsplit(address.strip()).query))
+    except ValueError:
+        return False
+    if belongs := answer.get("state") == state:
+        answers.put(answer)
+    return belongs
+
+
+def _listen(port: int, state: str, answers: Answers) -> ThreadingHTTPServer:
+    class Callback(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            belongs = _offer(self.path, state, answers)
+            self.send_response(200 if belongs else 404)
+            self.send_header("Content-Type", "text/plain")
+            self.end_headers()
+            self.wfile.write(b"Done. Go back to the terminal." if belongs else b"This is not the login in progress.")
+
+        def log_message(self, format: str, *args: object) -> None:
+            """The request's line holds the code."""
+
+    try:
+        return ThreadingHTTPServer(("127.0.0.1", port), Callback)
+    except OSError as error:
+        raise TollhouseError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
+
+
+def _read_pasted(state: str, answers: Answers) -> None:
+    # Not through sys.stdin, whose lock this thread would still hold when the interpreter ends.
+    with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as stdin:
+        while line := stdin.readline(2**16):
+            if line.strip() and not _offer(line.decode(errors="replace"), state, answers):
+                note("That is not the address of this login. Paste all of it, from http:// to its end.")
+
+
+def _wait(listener: ThreadingHTTPServer, url: str, state: str, answers: Answers, browser: bool) -> dict[str, str]:
+    note("Open this link and sign in:\n")
+    say(url)
+    sys.stdout.flush()
+    note("\nOn another machine the browser ends at a page that does not load. Paste its address here.")
+    threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
+    threading.Thread(target=_read_pasted, args=(state, answers), daemon=True).start()
+    if browser and sys.stdout.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
+        webbrowser.open(url)
+    try:
+        return answers.get(timeout=PATIENCE)
+    except queue.Empty:
+        raise TollhouseError(f"Nobody signed in within {PATIENCE // 60} minutes.") from None
+    finally:
+        listener.shutdown()
