@@ -10,6 +10,9 @@ NPM_PACKAGES := tests/node/node_modules/.installed
 # A Node in .tools/node, where .ci/run puts one, comes before the system's.
 WITH_NODE := PATH="$(CURDIR)/.tools/node/bin:$$PATH"
 
+# Tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench setup
 
 demo: .venv/.runtime
