@@ -80,7 +80,8 @@ class WebClient:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE, ssl=context or True),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
-            headers={"User-Agent": "tollhouse", **self._address.headers},
+            # The configured headers are not among these, which aiohttp also sends to a proxy, in the clear.
+            headers={"User-Agent": "tollhouse"},
             proxy=self._proxy,
         )
 
@@ -109,6 +110,7 @@ class WebClient:
     async def _send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> aiohttp.ClientResponse:
         if self._session is None or self._session.closed:
             raise NotSent("is disconnected")
+        headers = {**self._address.headers, **headers}
         try:
             return await self._session.request(method, url, data=body, headers=headers, allow_redirects=False)
         except aiohttp.ClientConnectorCertificateError as error:
