@@ -17,6 +17,8 @@ from tollhouse_adapters.tasks import Tasks
 
 MAX_MESSAGE = 2**28  # The gateway applies its own limits, which are lower unless they were raised.
 LAST_ANSWERS = 10  # Seconds to wait for answers after stdin has closed.
+_BAD_TOKEN = "refused TOLLHOUSE_TOKEN: it is wrong, expired or revoked"
+_BAD_HOST = "answered HTTP 403: check that TOLLHOUSE_URL is its `public_url`"
 
 
 class Bridge:
@@ -26,7 +28,8 @@ class Bridge:
         self._sessions = 0
         self._initialize: Json | None = None
         self._handshake = asyncio.Lock()
-        self._modern_requests: dict[Any, asyncio.Task[Any]] = {}
+        self._running: dict[Any, tuple[asyncio.Task[Any], bool]] = {}  # By id: its task, and whether it is modern.
+        self._stream: asyncio.Task[None] | None = None
         self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
         self._requests, self._background = Tasks(), Tasks()
 
@@ -63,15 +66,12 @@ class Bridge:
 
     def _start(self, message: Json) -> None:
         async def answer() -> None:
-            try:
-                _write(await self._pass(message))
-            finally:
-                self._modern_requests.pop(message["id"], None)
+            _write(await self._pass(message))
 
         tasks = self._background if message["method"] == "subscriptions/listen" else self._requests
         task = tasks.spawn(answer())
-        if wire.VERSION_KEY in wire.member(message, "params", "_meta"):
-            self._modern_requests[message["id"]] = task
+        self._running[message["id"]] = task, wire.VERSION_KEY in wire.member(message, "params", "_meta")
+        task.add_done_callback(lambda _: self._running.pop(message["id"], None))
 
     async def _batch(self, messages: list[Any]) -> None:
         if answers := [answer for answer in await asyncio.gather(*map(self._pass, messages)) if answer]:
@@ -89,9 +89,9 @@ class Bridge:
             modern = wire.VERSION_KEY in wire.member(message, "params", "_meta")
             body = await (self._ask_modern(message) if modern else self._ask_legacy(message))
         except ServerError as error:
-            cause = (
-                "refused TOLLHOUSE_TOKEN: it is wrong, expired or revoked" if isinstance(error, Unauthorized) else error
-            )
+            cause = str(error)
+            if isinstance(error, Unauthorized):
+                cause = _BAD_TOKEN if "401" in cause else _BAD_HOST
             fate = "The request was not sent." if isinstance(error, NotSent) else "The request may have run."
             self.noted(text := f"The gateway {cause}. {fate}")
             body = wire.error(wire.INTERNAL_ERROR, text)
@@ -99,13 +99,11 @@ class Bridge:
 
     async def _tell(self, message: Json) -> None:
         id = wire.member(message, "params").get("requestId")
-        if (
-            message.get("method") == "notifications/cancelled"
-            and type(id) in (int, str)
-            and id in self._modern_requests
-        ):
-            self._modern_requests[id].cancel()  # Over HTTP, hanging up is how a modern client cancels.
-            return
+        if message.get("method") == "notifications/cancelled" and type(id) in (int, str) and id in self._running:
+            task, modern = self._running[id]
+            task.cancel()  # A cancelled request gets no answer.
+            if modern:  # Over HTTP, hanging up is how a modern client cancels.
+                return
         with suppress(ServerError):
             await self._transport.send(message)
 
@@ -129,7 +127,9 @@ class Bridge:
         if type(version := wire.member(body, "result").get("protocolVersion")) is str:
             transport.version = version
             self._sessions += 1
-            self._background.spawn(transport.listen())
+            if self._stream is not None:  # It would follow the new session, and the two would displace each other.
+                self._stream.cancel()
+            self._stream = self._background.spawn(transport.listen())
         return body
 
     async def _ask_modern(self, message: Json) -> Json:

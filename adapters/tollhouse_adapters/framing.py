@@ -73,6 +73,7 @@ class Events:
     """Server-sent events, as the HTML standard defines them."""
 
     def __init__(self, limit: int) -> None:
+        #: The id of the last whole event. A stream that is cut inside an event must resume before that event.
         self.last_id: str | None = None
         self.retry: float | None = None
         self._limit = limit
@@ -80,6 +81,7 @@ class Events:
         self._data = _Buffer(limit)
         self._oversize: Oversize | None = None
         self._name = ""
+        self._id: str | None = None
         self._has_data = self._after_cr = self._started = False
 
     def feed(self, chunk: bytes) -> list[Event]:
@@ -117,11 +119,13 @@ class Events:
         elif name == b"event":
             self._name = value[:_EDGE].decode(errors="replace")
         elif name == b"id" and len(value) <= 1024 and value.isascii() and value.decode().isprintable():
-            self.last_id = value.decode()  # It goes back in a header.
+            self._id = value.decode()  # It goes back in a header.
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry = int(value) / 1000
 
     def _dispatch(self) -> Event | None:
+        if self._id is not None:
+            self.last_id = self._id
         data = self._data.take()
         event = Event(self._name or "message", self._oversize or data) if self._has_data else None
         self._name, self._oversize, self._has_data = "", None, False

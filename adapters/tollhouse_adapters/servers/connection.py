@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tollhouse_adapters import wire
@@ -14,6 +15,7 @@ from tollhouse_adapters.servers.transport import Listener, ServerError, Transpor
 from tollhouse_adapters.tasks import Tasks
 
 MAX_QUESTIONS = 32  # Requests of the server's that may be open at once.
+MAX_UNSENT = 256  # Answers that may be on their way to a server. One that asks faster than it listens gets no more.
 
 
 class Audience(Protocol):
@@ -37,6 +39,14 @@ class Host(Audience, Protocol):
     def lost(self, connection: "Connection", reason: str) -> None: ...
 
 
+@dataclass
+class _Question:
+    message: Json
+    audience: Audience
+    is_guess: bool  # Whether the stream left open which call it belongs to.
+    task: asyncio.Task[Json]
+
+
 class Connection:
     greeting: Greeting
 
@@ -48,9 +58,15 @@ class Connection:
         self._client, self._abilities = client, abilities
         self._ids = itertools.count(1)
         self._callers: dict[int, Caller] = {}
-        self._questions: dict[Any, tuple[asyncio.Task[None], Audience]] = {}
+        self._questions: dict[Any, _Question] = {}
+        self._unsent = 0
         self._log_level = len(wire.LOG_LEVELS)
         self._tasks = Tasks()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call is waiting for its answer."""
+        return bool(self._callers)
 
     async def open(self, protocol: str) -> None:
         await self._transport.open()
@@ -99,17 +115,26 @@ class Connection:
         if caller is not None:
             self._callers[id] = caller
         message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+        body = None
         try:
-            return await self._transport.request(message, routing)
+            body = await self._transport.request(message, routing)
+            return body
         except asyncio.CancelledError:
             if not (self.modern and self._transport.cancels_by_closing):
                 self.tell("notifications/cancelled", {"requestId": id, "reason": "The call was cancelled."})
             raise
         finally:
-            if self._callers.pop(id, None) and self._questions:
-                for task, audience in self._questions.values():
-                    if audience is caller:
-                        task.cancel()
+            if self._callers.pop(id, None) and self._questions and caller is not None:
+                self._withdraw(caller, answered=body is not None)
+
+    def _withdraw(self, caller: Caller, *, answered: bool) -> None:
+        """End the questions of a call that is over. If the server finished the call without the answer to a question
+        that was only guessed to be its, the guess was wrong, and another call of that owner takes the question."""
+        for question in [each for each in self._questions.values() if each.audience is caller]:
+            others = self._callers.values()
+            passes_on = answered and question.is_guess and others and all(each.owner == caller.owner for each in others)
+            if question.task.cancel() and passes_on:
+                self._relay(question.message, next(reversed(others)), is_guess=True)
 
     def tell(self, method: str, params: Json | None = None) -> None:
         self._tasks.spawn(self._send(wire.notification(method, params)))
@@ -137,7 +162,7 @@ class Connection:
                 caller.hear(method, params)
         elif method == "notifications/cancelled":
             if type(id := params.get("requestId")) in (int, str) and id in self._questions:
-                self._questions[id][0].cancel()
+                self._questions[id].task.cancel()
         elif method in ("notifications/message", "notifications/elicitation/complete"):
             if audience := self._audience(during):
                 audience.hear(method, params)
@@ -161,18 +186,30 @@ class Connection:
         elif audience is None or id in self._questions or len(self._questions) >= MAX_QUESTIONS:
             body = wire.error(wire.INVALID_REQUEST, "The gateway has no client to put this request to.")
         else:
-            task = self._tasks.spawn(self._relay(message, audience))
-            self._questions[id] = task, audience
-            task.add_done_callback(lambda _: self._questions.pop(id, None))
+            self._relay(message, audience, is_guess=during is None)
             return
-        self._tasks.spawn(self._send(wire.response(id, body)))
+        self._respond(id, body)
 
-    async def _relay(self, message: Json, audience: Audience) -> None:
-        body = wire.error(wire.INTERNAL_ERROR, "The call ended before the client answered.")
-        try:
-            body = await audience.answer(message["method"], message.get("params"))
-        finally:
-            self._tasks.spawn(self._send(wire.response(message["id"], body)))
+    def _relay(self, message: Json, audience: Audience, *, is_guess: bool) -> None:
+        id = message["id"]
+        task = self._tasks.spawn(audience.answer(message["method"], message.get("params")))
+        question = self._questions[id] = _Question(message, audience, is_guess, task)
+
+        def done(_: object) -> None:
+            if self._questions.get(id) is question:
+                del self._questions[id]
+                unanswered = wire.error(wire.INTERNAL_ERROR, "The call ended before the client answered.")
+                self._respond(id, unanswered if task.cancelled() or task.exception() else task.result())
+
+        task.add_done_callback(done)
+
+    def _respond(self, id: Any, body: Json) -> None:
+        def sent(_: object) -> None:
+            self._unsent -= 1
+
+        if self._unsent < MAX_UNSENT:
+            self._unsent += 1
+            self._tasks.spawn(self._send(wire.response(id, body))).add_done_callback(sent)
 
     def noted(self, text: str) -> None:
         self._host.noted(text)

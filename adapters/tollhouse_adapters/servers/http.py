@@ -129,7 +129,9 @@ class HttpTransport(Transport):
         response = await self._client.fetch("GET", headers)
         if response.status != 200 or response.content_type != _STREAM:
             response.release()
-            raise SessionGone("has no stream for us") if response.status < 500 else failure(response)
+            # A 409 says that the server has not yet seen our last stream end.
+            passing = response.status >= 500 or response.status in (401, 408, 409, 429)
+            raise failure(response) if passing else SessionGone("has no stream for us")
         events = Events(self.limit)
         events.last_id, events.retry = before.last_id, before.retry
         return response, events

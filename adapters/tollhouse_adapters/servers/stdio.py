@@ -6,10 +6,11 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.framing import Lines, Oversize
@@ -20,6 +21,7 @@ from tollhouse_adapters.tasks import Tasks, wait_for_event
 BASE_ENVIRONMENT = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TMPDIR", "TZ")
 MAX_UNREAD = 64 * 2**20  # Bytes that may wait for a server that has stopped reading.
 MAX_STDERR_LINE = 16 * 2**10
+FLOOD_LINES = 200  # In one read.
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
@@ -34,8 +36,22 @@ class _Pipe(asyncio.Protocol):
     def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], object]) -> None:
         self._on_data, self._on_end = on_data, on_end
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.ReadTransport, transport)
+
     def data_received(self, data: bytes) -> None:
+        if len(data) < 2**12 or data.count(b"\n") < FLOOD_LINES:
+            self._on_data(data)
+            return
+        # A flood of lines gets a quarter of the event loop's time. Other servers' calls need the rest.
+        began = time.thread_time()
         self._on_data(data)
+        self._transport.pause_reading()
+        asyncio.get_running_loop().call_later(max(3 * (time.thread_time() - began), 0.002), self._resume)
+
+    def _resume(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_end()
@@ -102,7 +118,10 @@ class StdioTransport(OneStream):
         return keeper, open(ours, "wb", buffering=0), marshal.dumps((program, [program, *command.argv[1:]], env))
 
     def _on_stdout(self, data: bytes) -> None:
-        for line in self._stdout.feed(data):
+        lines = self._stdout.feed(data)
+        if len(lines) > FLOOD_LINES:  # Only a tail of the noise is ever shown.
+            lines = [line for line in lines[:-50] if isinstance(line, Oversize) or b"jsonrpc" in line] + lines[-50:]
+        for line in lines:
             self.deliver(line)
 
     def _on_stderr(self, data: bytes) -> None:
@@ -121,9 +140,9 @@ class StdioTransport(OneStream):
     async def _reap(self) -> None:
         assert self._keeper is not None
         self._let_go()
-        await wait_for_event(self._stderr_ended, 0.3)
+        await wait_for_event(self._stderr_ended, 3)  # The keeper holds stderr open until it exits.
         self._on_stderr(b"\n")
-        for _ in range(20):
+        for _ in range(200):
             if self._keeper.poll() is not None:
                 break
             await asyncio.sleep(0.005)
