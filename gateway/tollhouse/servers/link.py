@@ -47,7 +47,7 @@ class Link:
         self._wake, self._hurry = asyncio.Event(), asyncio.Event()
         self._failures, self._retry_at = 0, 0.0
         self._failure: ServerError = NotSent("has not started")
-        self._tasks = Tasks()
+        self._tasks, self._retired = Tasks(), Tasks()
         self._tasks.spawn(self._run())
 
     def serves(self, owner: Owner) -> bool:
@@ -98,17 +98,23 @@ class Link:
                 self.connection = self._opening = None
                 if self.owner:
                     self.server.catalogue.forget(self.server.account, self.owner)
-                closing = self.server.tasks.spawn(self._dispose(connection, self._watching))
+                closing = self._retired.spawn(self._dispose(connection, self._watching))
             # Some legacy servers die of the probe. They get one more start at once, without it.
             if opened or not self.server.failed_to_open(protocol, died=self._loss is not None):
                 self._back_off(opened)
-            await asyncio.shield(closing)
+            if self.server.is_process:  # Two of them must not run at once.
+                await asyncio.shield(closing)
             await self._pause()
 
     @staticmethod
     async def _dispose(connection: Connection, watching: Watching) -> None:
-        await watching.close()
-        await connection.close()
+        """A call that is under way on a connection which has been replaced still gets its answer."""
+        try:
+            await watching.close()
+            while connection.is_busy:
+                await asyncio.sleep(0.05)
+        finally:
+            await connection.close()
 
     def _back_off(self, opened: float | None) -> None:
         now = time.monotonic()
@@ -141,6 +147,7 @@ class Link:
         if self._loss:
             raise NotSent(self._loss)
         self.connection = connection
+        self.resubscribe()  # The link may have got its owner meanwhile.
         self.server.report(None)
         self._settle(None)
 
@@ -148,9 +155,8 @@ class Link:
         announced, self._announced = self._announced, set()
         server = self.server
         try:
-            await server.catalogue.update(
-                server.account, server.launch, await read_listing(connection), owner, announced
-            )
+            listing = await read_listing(connection)
+            await server.catalogue.update(server.account, server.launch, listing, owner, announced)
         finally:
             if not self._announced:
                 self.listed.set()
@@ -181,6 +187,8 @@ class Link:
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> Json:
         assert self._watching is not None
+        if not self._watching.can_subscribe:
+            return wire.error(wire.METHOD_NOT_FOUND, "The server of this resource has no subscriptions.")
         self.server.subscriptions.add(uri, subscriber)
         body: Json = {"error": {}}
         try:
@@ -202,6 +210,7 @@ class Link:
         await self._tasks.close()
         self._failure, self._retry_at = NotSent("was stopped"), float("inf")
         self._attempt.set_result(self._failure)
+        await self._retired.close(grace=10)
 
     # What the connection reports.
 

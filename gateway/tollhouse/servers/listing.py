@@ -40,7 +40,7 @@ async def read_listing(connection: Connection) -> Listing:
             async with asyncio.timeout(SIDE_LIST_TIMEOUT):
                 await _read_pages(connection, key, listing)
         except (ServerError, TimeoutError) as error:
-            listing.problems.append(f"{LISTS[key][0]}: {error or 'no answer'}")
+            listing.problems.append(f"{LISTS[key][0]}: {str(error) or 'no answer'}")
 
     declared = [key for key, (_, capability) in LISTS.items() if capability in greeting.capabilities]
     if "tools" in declared:

@@ -23,7 +23,6 @@ from tollhouse_adapters.servers.sse import SseTransport
 from tollhouse_adapters.servers.stdio import Command, StdioTransport
 from tollhouse_adapters.servers.transport import Listener, Transport
 from tollhouse_adapters.servers.web import Credential, WebClient
-from tollhouse_adapters.tasks import Tasks
 
 log = logging.getLogger("tollhouse")
 GATEWAY = {"name": "tollhouse", "version": __version__}
@@ -56,7 +55,6 @@ class Server:
         self.is_process = isinstance(launch.way, Command)
         self.links: dict[Owner | None, Link] = {}
         self.subscriptions = Subscriptions()
-        self.tasks = Tasks()
         self.protocol = launch.protocol
         self.version: str | None = None
         self.error: str | None = None

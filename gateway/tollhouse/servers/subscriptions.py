@@ -1,5 +1,6 @@
 """Who wants to hear that a resource has changed. It outlives connections, which subscribe again when they restart."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
@@ -24,9 +25,12 @@ class Subscriptions:
 
     def __init__(self) -> None:
         self._by_uri: dict[str, set[Subscriber]] = {}
+        self._counts: Counter[Subscriber] = Counter()
 
     def add(self, uri: str, subscriber: Subscriber) -> None:
-        self._by_uri.setdefault(uri, set()).add(subscriber)
+        if subscriber not in (group := self._by_uri.setdefault(uri, set())):
+            group.add(subscriber)
+            self._counts[subscriber] += 1
 
     def remove(self, uri: str, subscriber: Subscriber) -> bool:
         if subscriber not in self._by_uri.get(uri, ()):
@@ -34,17 +38,19 @@ class Subscriptions:
         self._by_uri[uri].remove(subscriber)
         if not self._by_uri[uri]:
             del self._by_uri[uri]
+        self._counts[subscriber] -= 1
+        if not self._counts[subscriber]:
+            del self._counts[subscriber]
         return True
 
     def uris(self, serves: Serves) -> set[str]:
         return {uri for uri, group in self._by_uri.items() if any(serves(each.owner) for each in group)}
 
-    def has_listener(self, serves: Serves) -> bool:
-        return any(each.is_listening and serves(each.owner) for group in self._by_uri.values() for each in group)
+    def listening(self) -> set[Owner]:
+        """The owners who have a subscription, and a stream open for it."""
+        return {each.owner for each in self._counts if each.is_listening}
 
     def of(self, uri: str, serves: Serves) -> set[Subscriber]:
         """An update may name a part of the resource that was subscribed to."""
-        if (exact := self._by_uri.get(uri)) is None:
-            parents = [known for known in self._by_uri if uri.startswith(known.removesuffix("/") + "/")]
-            exact = {each for known in parents for each in self._by_uri[known]}
-        return {each for each in exact if serves(each.owner)}
+        wholes = [known for known in self._by_uri if uri == known or uri.startswith(known.removesuffix("/") + "/")]
+        return {each for known in wholes for each in self._by_uri[known] if serves(each.owner)}

@@ -97,14 +97,16 @@ class Supervisor:
             await link.ready()
             await wait_for_event(link.listed, 1)
         finally:
-            link.calls -= 1
-        return link
+            link.calls, link.used = link.calls - 1, time.monotonic()
+        # A stateless server may have come back as one with sessions, which owners must not share.
+        return link if link.serves(owner) else await self.link(name, owner)
 
     def _link_for(self, server: Server, key: Owner | None) -> Link | None:
         if link := server.links.get(key):
             return link
         if server.is_process and (link := server.links.pop(None, None)):
             link.owner = key  # The process that was started to read the lists has served nobody yet.
+            link.resubscribe()
             if server.config.roots == "always" and link.connection and not link.connection.modern:
                 link.connection.tell("notifications/roots/list_changed")
         elif not server.is_process or self._processes() < self._max_processes:
@@ -144,7 +146,15 @@ class Supervisor:
                 kept = link.owner is None and (not (server.is_process or server.launch.user) or link.connection is None)
                 if not kept and time.monotonic() - link.used > server.config.idle_timeout and _is_idle(link):
                     self._end(link)
+            self._serve_listeners(server)
         self._look_at_new()
+
+    def _serve_listeners(self, server: Server) -> None:
+        """A subscription outlives a link that was idle or reconfigured. While its client listens, it needs one."""
+        for owner in server.subscriptions.listening():
+            offer = self._catalogue.view(owner).readable.get(server.name)
+            if offer and offer.launch.account == server.account:
+                self._link_for(server, None if server.is_shared else owner)
 
     def _end(self, link: Link) -> None:
         del link.server.links[link.owner]
@@ -157,7 +167,6 @@ class Supervisor:
                 await asyncio.sleep(0.05)
         finally:
             await link.close()
-            await link.server.tasks.close(grace=10)
             self._ending.discard(link)
 
     async def close(self) -> None:
@@ -169,4 +178,4 @@ class Supervisor:
 
 
 def _is_idle(link: Link) -> bool:
-    return not link.calls and not link.server.subscriptions.has_listener(link.serves)
+    return not link.calls and not any(map(link.serves, link.server.subscriptions.listening()))

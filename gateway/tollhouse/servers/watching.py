@@ -26,6 +26,14 @@ class Watching:
         self._turn = asyncio.Lock()
         self._tasks = Tasks()
 
+    @property
+    def can_subscribe(self) -> bool:
+        """A legacy server answers for itself. A modern one would take the URI and report nothing."""
+        connection = self._connection
+        return not connection.modern or bool(
+            wire.member(connection.greeting.capabilities, "resources").get("subscribe")
+        )
+
     async def want(self, uris: Callable[[], set[str]]) -> dict[str, Json]:
         """Make the server report on exactly these resources. Returns its errors, by URI."""
         async with self._turn:
