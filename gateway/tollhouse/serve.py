@@ -16,6 +16,7 @@ import uvloop
 from tollhouse.config import document
 from tollhouse.config.settings import Settings, load
 from tollhouse.config.values import split_listen
+from tollhouse.endpoint.reply import STALL
 from tollhouse.errors import TollhouseError
 from tollhouse.gateway import Gateway
 from tollhouse.observe import logs
@@ -69,12 +70,16 @@ def _allow_open_files() -> None:
 def _listen(settings: Settings) -> socket.socket:
     host, port = split_listen(settings.config.listen)
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
         )
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise TollhouseError(f"Cannot listen on {settings.config.listen}: {cause}. Change `listen`.") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Closing a connection waits for its buffer to empty, which a client that has stopped reading never allows.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2 * STALL * 1000)
+    return listener
 
 
 async def _run(gateway: Gateway, listener: socket.socket, started: Callable[[Gateway], Awaitable[None]]) -> None:

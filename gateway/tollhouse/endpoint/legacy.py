@@ -77,15 +77,12 @@ class Legacy:
         await reply.finish(answers or None, 200 if answers else 202)
 
     def _take_note(self, caller: Caller, session: Session | None, message: Json) -> None:
-        method = message.get("method")
+        method, id = message.get("method"), wire.member(message, "params").get("requestId")
         if method is None:
             self._questions.answered(caller.owner, message)
         elif method == "notifications/roots/list_changed":
             self._pipeline.servers.roots_changed(caller.owner)
-        elif method == "notifications/cancelled" and type(id := wire.member(message, "params").get("requestId")) in (
-            int,
-            str,
-        ):
+        elif method == "notifications/cancelled" and type(id) in (int, str):
             calls = self._running.get((caller.owner, session and session.key, id), [])
             if len(calls) == 1:  # Some clients use one id for several calls. Which one is meant cannot be told.
                 calls[0].interrupt(Cancelled("The client cancelled it."))
@@ -147,8 +144,9 @@ class Legacy:
     ) -> None:
         """The GET stream."""
         request = _request(caller, address, headers, reply, session, {"id": None, "method": "GET"})
-        while session.dormant:
-            await methods.subscribe(self._pipeline, request, session, session.dormant.pop())
+        for uri in list(session.dormant):  # One that fails, because its server is down, waits for the next stream.
+            if "result" in await methods.subscribe(self._pipeline, request, session, uri):
+                session.dormant.discard(uri)
         await self._streams.serve(session, caller, reply)
         await reply.finish(None)
 

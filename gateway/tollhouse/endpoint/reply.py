@@ -16,6 +16,7 @@ WATCH_AFTER = 0.05  # Most calls are over by then, and never pay for a second ta
 FIRST_BYTE = 5
 CHUNK = 256 * 2**10
 STALL = 30  # A client that takes no chunk for this long is gone.
+STALL_IF_BACKLOGGED = 2  # The same once its owner is over MAX_BACKLOG, as many calls at once can bring it.
 MAX_QUEUED = 2**20  # Bytes of notifications that wait for a slow reader. Further ones are dropped.
 MAX_BACKLOG = 128 * 2**20  # Bytes of results that an owner may leave unread before its calls are refused.
 
@@ -119,15 +120,15 @@ class Reply:
                 if not await wait_for_event(self._wake, self._keepalive):
                     await self._write(b": keep-alive\n\n")
 
-    async def _write(self, data: bytes) -> None:
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
         """In chunks, so that a reader that has stalled is noticed and costs one chunk."""
         self._backlog[self._owner] += len(data)
         try:
-            for start in range(0, len(data), CHUNK):
+            for start in range(0, len(data) or 1, CHUNK):
                 if not self.gone:
-                    async with asyncio.timeout(STALL):
-                        chunk = data[start : start + CHUNK]
-                        await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    async with asyncio.timeout(STALL_IF_BACKLOGGED if self.is_backlogged else STALL):
+                        chunk, more = data[start : start + CHUNK], not last or start + CHUNK < len(data)
+                        await self._send({"type": "http.response.body", "body": chunk, "more_body": more})
         except TimeoutError:
             self._lose()
         finally:
@@ -162,9 +163,8 @@ class Reply:
 
     async def _end(self, data: bytes) -> None:
         if len(data) > CHUNK or self._pump is not None:
-            await self._write(data[:-1])
-            data = data[-1:]
-        if not self.gone:
+            await self._write(data, last=True)
+        elif not self.gone:
             await self._send({"type": "http.response.body", "body": data})
 
     async def ended(self) -> None:

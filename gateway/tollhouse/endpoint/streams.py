@@ -68,20 +68,23 @@ class Streams:
         """Carry news until the client hangs up, its token ends, or a newer stream takes over."""
         listener.hang_up()
         group = self._open.setdefault(listener.owner, {})
-        if len(group) >= MAX_STREAMS:
-            next(iter(group)).hang_up()
+        if listener not in group and len(group) >= MAX_STREAMS:
+            del group[oldest := next(iter(group))]
+            oldest.hang_up()
         own = listener.open = caller, reply, (end := asyncio.Event())
         group[listener] = None
         listener.servers = set(self.catalogue.view(listener.owner).offers)
         reply.on_gone = end.set
         reply.stream()
+        if "roots" in listener.capabilities:  # Only now can a server with `roots: always` ask this client.
+            self._servers.roots_changed(listener.owner)
         try:
             if not self._closed and not reply.gone:
                 await wait_for_event(end, caller.expires - time.time() if caller.expires else 10**9)
         finally:
             if listener.open is own:
                 listener.open = None
-                del group[listener]
+                group.pop(listener, None)
 
     def unsubscribe(self, listener: Listener, uris: Collection[str]) -> None:
         for uri in list(uris):
