@@ -10,15 +10,27 @@ Five terms:
 """
 
 from .config import Agent, Include, Rule, RuleEntry, Taint
-from .decision import Decision, Effect, Facts, Match
+from .decision import Decision, Effect, Facts, Guard, Match, strictest
 from .errors import PolicyError, suggest
 from .fields import TRAITS, Duration, parse_duration
-from .labels import PACKS, Labels, PathLabel, Tool, ToolLabels, any_untrusted, label, pack_tools, read_labels
+from .labels import (
+    PACKS,
+    Labels,
+    PathLabel,
+    Tool,
+    ToolLabels,
+    any_untrusted,
+    label,
+    like_namesake,
+    pack_tools,
+    read_labels,
+)
 from .plan import Plan
 from .policy import Policy
 from .provenance import Provenance
 from .ready import READY_RULES
 from .selectors import Names, SelectorList, Selectors
+from .taint import is_selector
 
 __all__ = [
     "PACKS",
@@ -29,6 +41,7 @@ __all__ = [
     "Duration",
     "Effect",
     "Facts",
+    "Guard",
     "Include",
     "Labels",
     "Match",
@@ -46,9 +59,12 @@ __all__ = [
     "Tool",
     "ToolLabels",
     "any_untrusted",
+    "is_selector",
     "label",
+    "like_namesake",
     "pack_tools",
     "parse_duration",
     "read_labels",
+    "strictest",
     "suggest",
 ]

@@ -57,7 +57,7 @@ class Agent(Model):
         default=Taint(), description="true, false, or the settings for taint."
     )
     max_repeats: int = Field(
-        default=25,
+        default=30,
         ge=0,
         strict=True,
         description="How many identical writes in a row run before one is held. 0: no limit.",

@@ -26,6 +26,14 @@ class Formula:
     source: str
     term: _Term = field(compare=False, repr=False)
 
+    @property
+    def arguments(self) -> frozenset[str] | None:
+        """The arguments that it reads. None if it uses `args` as a whole."""
+        nodes = list(ast.walk(ast.parse(self.source, mode="eval")))
+        picked = [node for node in nodes if isinstance(node, ast.Attribute | ast.Subscript) and _is_args(node.value)]
+        whole = len(picked) < sum(map(_is_args, nodes))
+        return None if whole else frozenset(_keys(node)[0] for node in picked)
+
     def compute(self, args: Arguments) -> Decimal:
         try:
             return _bounded(self.term(args))
@@ -43,12 +51,16 @@ def parse_cost(value: object) -> Decimal | Formula:
     except SyntaxError:
         raise ValueError(_GRAMMAR) from None
     formula = Formula(source, _term(tree, source))
-    if any(isinstance(node, ast.Name) and node.id == "args" for node in ast.walk(tree)):
+    if any(map(_is_args, ast.walk(tree))):
         return formula
     try:
         return formula.compute({})
     except Unjudgeable as error:
         raise ValueError(f"This cost cannot be charged: {error}.") from None
+
+
+def _is_args(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "args"
 
 
 def _bounded(cost: Decimal) -> Decimal:

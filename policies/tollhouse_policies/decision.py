@@ -45,6 +45,28 @@ class Match:
 
 
 @dataclass(frozen=True, slots=True)
+class Guard:
+    """Something that may match one call to a tool and not another. For reasoning about a policy without a call."""
+
+    match: Match
+    kind: Literal["condition", "ready", "workspaces", "cost", "taint", "loop"]
+    arguments: frozenset[str] | None
+    """The arguments that it reads. None if it may read any."""
+    about_paths: bool = False
+    literals: frozenset[str] = frozenset()
+    """The strings that are written in its conditions."""
+    excludes: bool = False
+    """It has a `when`: it names what is off limits, and lets all else pass."""
+
+    def reads(self, names: Iterable[str]) -> bool:
+        return any(self.arguments is None or name.partition(".")[0] in self.arguments for name in names)
+
+
+def strictest(effects: Iterable[Effect]) -> Effect:
+    return min(effects, key=_STRICTEST_FIRST.__getitem__)
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     effect: Effect
     rule: str

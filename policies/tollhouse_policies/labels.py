@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 from importlib import resources
@@ -172,6 +172,18 @@ def _hinted(definition: Mapping[str, Any]) -> tuple[tuple[str, ...], bool]:
 def read_labels(untrusted: bool) -> Labels:
     """The labels of a prompt, or of a server's resources."""
     return Labels(frozenset({"read", "untrusted"} if untrusted else {"read"}), labelled=True)
+
+
+def like_namesake(prompt: Tool, namesake: Tool | None) -> Tool:
+    """A prompt that shares a tool's name is judged by that tool's labels.
+
+    Servers offer such a prompt so that a person can start the tool, and getting it does what the tool does:
+    `run_command` runs its argument, and `fetch` fetches. As a plain `read` it would be a way around the tool's policy.
+    """
+    if namesake is None:
+        return prompt
+    labels = replace(namesake.labels, traits=namesake.labels.traits | (prompt.labels.traits & {"untrusted"}))
+    return replace(prompt, labels=labels, local=namesake.local, bases=namesake.bases)
 
 
 def any_untrusted(pack: str | None, configured: Mapping[str, ToolLabels]) -> bool:

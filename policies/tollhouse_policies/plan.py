@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .arguments import Arguments
 from .call import Call
 from .costs import Formula
-from .decision import Decision, Facts, Match, combine
+from .decision import Decision, Facts, Guard, Match, combine
 from .errors import Unjudgeable
 from .labels import Tool
 from .ready import Landmarks
@@ -92,6 +92,28 @@ class Plan:
         setting = self._setting
         return Bindings(conditions, setting.agent, self._tool.full_name, setting.base_dir, setting.home)
 
+    @property
+    def usual(self) -> Decision:
+        """The decision on a call that none of the `guards` matches."""
+        return self._usual
+
+    def guards(self) -> list[Guard]:
+        """All that can make a call's decision stricter than the `usual` one. Shadow rules cannot."""
+        labels, nothing = self._tool.labels, frozenset[str]()
+        guards = [_guard(rule, [name for name, _ in labels.paths]) for rule in self._conditional]
+        for check in self._checks:
+            # Any argument can be a `file:` URI, so a check on paths reads them all.
+            reads = None if check.uses_paths else frozenset(name.partition(".")[0] for name in labels.command)
+            bounds = check.match.rule == "workspaces"
+            guards.append(Guard(check.match, "workspaces" if bounds else "ready", reads, check.uses_paths))
+        if self._formula:
+            guards.append(Guard(_NO_COST, "cost", self._formula.arguments))
+        if self._gate:
+            guards.append(Guard(self._gate, "taint", None if self._may_exempt else nothing))
+        if self.counts_repeats:
+            guards.append(Guard(self._loop, "loop", nothing))
+        return [guard for guard in guards if not guard.match.shadow]
+
     def paths(self, args: Arguments) -> Sequence[str]:
         """The absolute paths, as spelt, whose real paths `decide` needs in `Facts.resolved`."""
         if not self._resolves:
@@ -152,6 +174,20 @@ class Plan:
     def _combine(self, matches: list[Match], cost: Decimal, untrusted: bool) -> Decision:
         taints = untrusted and self._setting.taint.enabled
         return combine([*self._fixed, *matches], cost=cost, untrusted=untrusted, taints=taints)
+
+
+def _guard(rule: CompiledRule, paths: Sequence[str]) -> Guard:
+    outlines = [condition.outline for condition, _ in rule.conditions]
+    keys = frozenset(key for each in outlines for key in each.keys or ())
+    by_function = any("path_within" in each.functions for each in outlines)
+    return Guard(
+        rule.match,
+        "condition",
+        None if any(each.keys is None for each in outlines) else keys,
+        about_paths=by_function or any(name.partition(".")[0] in keys for name in paths),
+        literals=frozenset(name for each in outlines for name in each.names) - keys,
+        excludes=any(wanted for _, wanted in rule.conditions),
+    )
 
 
 def _ready(applies: Callable[[Call, Landmarks], bool], landmarks: Landmarks, call: Call) -> bool:

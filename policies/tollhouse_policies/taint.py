@@ -38,15 +38,15 @@ class TaintPolicy:
             _check(Destinations, [pattern], (*where, "trusted_destinations", index))
         for index, source in enumerate(agent.taint.trusted_sources):
             _check(
-                Selectors if _is_selector(source) else Destinations,
+                Selectors if is_selector(source) else Destinations,
                 [source],
                 (*where, "taint", "trusted_sources", index),
             )
         for index, command in enumerate(agent.taint.safe_commands):
             _check(parse_prefix, command, (*where, "taint", "safe_commands", index))
         self._destinations = Destinations(agent.trusted_destinations)
-        self._source_tools = Selectors(filter(_is_selector, agent.taint.trusted_sources))
-        self._sources = Destinations(each for each in agent.taint.trusted_sources if not _is_selector(each))
+        self._source_tools = Selectors(filter(is_selector, agent.taint.trusted_sources))
+        self._sources = Destinations(each for each in agent.taint.trusted_sources if not is_selector(each))
         self._safe = [parse_prefix(command) for command in agent.taint.safe_commands]
 
     def gate(self, labels: Labels) -> Match | None:
@@ -101,7 +101,7 @@ class TaintPolicy:
             return True
 
 
-def _is_selector(source: str) -> bool:
+def is_selector(source: str) -> bool:
     """Whether a trusted source names tools. Anything else is a place."""
     if "://" in source or "@" in source:
         return False

@@ -42,3 +42,20 @@ def test_a_plan_with_nothing_to_judge_reuses_one_decision_and_resolves_nothing()
     plan = policy().plan("a", tool("write_file", pack="filesystem", local=True))
     assert plan.decide(Facts({"path": "/a"})) is plan.decide(Facts({}))
     assert plan.paths({"path": "/a"}) == ()
+
+
+def test_guards_say_what_can_tighten_a_decision_and_which_arguments_they_read():
+    rules = [
+        {"name": "closed", "when": 'path_within(args.file, "/srv/x")', "effect": "deny"},
+        {"name": "few", "unless": "size(args) < 3", "effect": "ask"},
+        {"name": "trial", "when": "args.n > 1", "effect": "deny", "shadow": True},
+    ]
+    guards = policy(rules).plan("a", tool(traits=["outbound"], cost='args.n * size(args["to"].list)')).guards()
+    assert [(guard.match.rule, guard.arguments, guard.about_paths, guard.excludes) for guard in guards] == [
+        ("closed", {"file"}, True, True),
+        ("few", None, False, False),
+        ("cost", {"n", "to"}, False, False),
+        ("taint", set(), False, False),
+        ("loop", set(), False, False),
+    ]
+    assert policy().plan("a", tool(traits=["read"], cost="size(args)")).guards()[0].arguments is None

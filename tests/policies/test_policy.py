@@ -55,7 +55,7 @@ calls = st.tuples(
     st.sampled_from(list(TRAITS)),
     st.fixed_dictionaries({}, optional={"n": st.sampled_from([3, 4, 9, Decimal("5.5"), "9", "3", None, True, [3]])}),
     st.booleans(),
-    st.sampled_from([0, 0, 25]),
+    st.sampled_from([0, 0, 29, 30]),
 )
 
 
@@ -79,7 +79,7 @@ def model(granted, written, call):
             "unless" in each and holds(each["unless"], False)
         ):
             effects.append(each["effect"])
-    if (tainted and name in ("rm", "new")) or (repeats >= 25 and name != "get"):
+    if (tainted and name in ("rm", "new")) or (repeats >= 30 and name != "get"):
         effects.append("ask")
     return max(effects, key=STRICTNESS.index)
 
