@@ -1,0 +1,168 @@
+"""The MCP servers in a client's config, in one shape. Variables stay as written, in that client's own syntax."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from tollhouse_adapters.clients import dialects, jsonc, toml
+from tollhouse_adapters.clients.dialects import Dialect
+from tollhouse_adapters.clients.source import Tree, Unreadable, Where
+
+_TABLES: tuple[Where, ...] = (
+    ("mcpServers",),
+    ("servers",),
+    ("mcp", "servers"),
+    ("mcp.servers",),
+    ("customizations", "vscode", "mcp", "servers"),
+    ("settings", "mcp", "servers"),
+    ("context_servers",),
+    ("mcp_servers",),
+)
+_URL_KEYS = ("httpUrl", "serverUrl", "url")
+_TRANSPORTS = {"http": "http", "streamable-http": "http", "streamableHttp": "http", "sse": "sse", "ws": "ws"}
+
+
+@dataclass
+class Entry:
+    name: str
+    line: int
+    written: dict[str, Any]
+    """The entry as it stands in the file, with the keys that have no field here. It may hold secrets."""
+    project: str | None = None
+    """The directory to which Claude Code confines it."""
+    transport: str | None = None
+    """`stdio`, `http`, `sse`, `ws`, or `auto` for HTTP and then SSE. None if there is a `problem`."""
+    argv: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    timeout: Decimal | None = None
+    """In seconds."""
+    enabled: bool = True
+    """False if it is marked as off, in any client's way."""
+    runs: bool = True
+    """False only if this client is known to heed that mark."""
+    only_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    problem: str | None = None
+    """Why it cannot be told how to reach the server."""
+
+
+@dataclass(frozen=True)
+class ClientConfig:
+    dialect: Dialect
+    entries: list[Entry]
+    replaced: list[tuple[str, int]]
+    """Servers, or tables of them, that a later key of the same name hides from the client; with their lines."""
+
+
+def parse(path: Path, text: str) -> Tree:
+    is_toml = path.suffix.lower() == ".toml" or (not jsonc.starts_object(text) and toml.looks_like(text))
+    return toml.parse(text) if is_toml else jsonc.parse(text)
+
+
+def read_servers(path: Path, tree: Tree, dialect: Dialect | None = None) -> ClientConfig:
+    """Every client's tables are searched, whoever the file belongs to, since clients read each other's files."""
+    if tree.value is not None and not isinstance(tree.value, dict):
+        raise Unreadable(1, 'A client\'s config is an object, such as {"mcpServers": {...}}.')
+    places = list(_places(tree))
+    dialect = dialect or dialects.by_path(path) or dialects.by_content(tree, [tree.at(where) for where in places])
+    entries = [_entry(tree, where, dialect) for where in places]
+    hiding = {where[:end] for where in (*places, *_TABLES) for end in range(1, len(where) + 1)}
+    return ClientConfig(dialect, entries, [(str(where[-1]), line) for where, line in tree.repeated if where in hiding])
+
+
+def _is_server(value: Any) -> bool:
+    keys = ("command", *_URL_KEYS)
+    return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in keys)
+
+
+def _places(tree: Tree) -> Iterator[Where]:
+    projects = [("projects", folder, "mcpServers") for folder in _mapping(tree.at(("projects",)))]
+    tables = [where for where in (*_TABLES, *projects) if tree.at(where) not in (None, [])]
+    for where in tables:
+        if not isinstance(tree.at(where), dict):
+            raise Unreadable(tree.line(where), f"`{where[-1]}` must map each server's name to its settings.")
+        if not _is_server(tree.at(where)):
+            yield from ((*where, name) for name in tree.at(where))
+    # OpenCode's first format has its servers beside other settings, and a plug-in's file has no wrapper at all.
+    for where in (("mcp",), *([] if tables else [()])):
+        yield from ((*where, name) for name, value in _mapping(tree.at(where)).items() if _is_bare(value))
+
+
+def _is_bare(value: Any) -> bool:
+    """Without a table around it, `{"type": "command", ...}` is a hook or a status line."""
+    return _is_server(value) and value.get("type") != "command"
+
+
+def _entry(tree: Tree, where: Where, dialect: Dialect) -> Entry:
+    written = _mapping(tree.at(where))
+    entry = Entry(str(where[-1]), tree.line(where), written)
+    entry.project = str(where[1]) if where[0] == "projects" and len(where) == 4 else None
+    settings = written | _mapping(written.get("transport"))
+    _read_way(entry, settings, dialect)
+
+    marks = [key for key, off in (("disabled", True), ("enabled", False)) if written.get(key) is off]
+    listed_off = _is_listed_off(tree, entry)
+    entry.enabled = not marks and not listed_off
+    entry.runs = not listed_off and not any(key in dialect.switches for key in marks)
+    timeout = _first(settings, "tool_timeout_sec", "timeout")
+    if dialect.timeout_unit and type(timeout) in (int, Decimal):
+        entry.timeout = timeout * dialect.timeout_unit
+    if (only := _first(settings, "enabled_tools", "includeTools")) is not None:
+        entry.only_tools = _words(only)
+    entry.disabled_tools = _words(_first(settings, "disabled_tools", "disabledTools", "excludeTools"))
+    return entry
+
+
+def _read_way(entry: Entry, settings: dict[str, Any], dialect: Dialect) -> None:
+    command, kind = settings.get("command"), _first(settings, "type", "transportType", "transport")
+    if isinstance(command, dict):  # Zed's older form
+        settings, command = settings | command, command.get("path")
+    url, argv = _first(settings, *_URL_KEYS), _words(command)
+    named = _TRANSPORTS.get(kind) if isinstance(kind, str) else None
+    if isinstance(url, str) and url and (named or kind == "remote" or not argv):
+        entry.url, entry.headers = url, _texts(_first(settings, "headers", "http_headers"))
+        entry.transport = "http" if "httpUrl" in settings else named or dialect.bare_url
+        if dialect.name == "vscode" and entry.transport == "http":
+            entry.transport = "auto"
+    elif argv and argv[0]:
+        entry.transport, entry.argv = "stdio", (*argv, *_words(settings.get("args")))
+        entry.env = _texts(_first(settings, "env", "environment"))
+        entry.cwd = settings["cwd"] if isinstance(settings.get("cwd"), str) else None
+    elif "settings" in settings or settings.get("source") == "extension":
+        entry.problem = "an extension provides it"
+    else:
+        entry.problem = "it has neither a command nor a URL"
+
+
+def _is_listed_off(tree: Tree, entry: Entry) -> bool:
+    lists: list[Where] = [("mcp", "excluded"), ("disabledMcpServers",), ("disabledMcpjsonServers",)]
+    lists += [("projects", entry.project, "disabledMcpServers")] if entry.project else []
+    allowed = tree.at(("mcp", "allowed"))
+    left_out = isinstance(allowed, list) and bool(allowed) and entry.name not in allowed
+    return left_out or any(entry.name in _words(tree.at(where)) for where in lists)
+
+
+def _first(settings: dict[str, Any], *keys: str) -> Any:
+    return next((settings[key] for key in keys if settings.get(key) is not None), None)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    return tuple(_text(item) for item in items if isinstance(item, str | int | Decimal))
+
+
+def _texts(value: Any) -> dict[str, str]:
+    return {key: _text(item) for key, item in _mapping(value).items() if isinstance(item, str | int | Decimal)}

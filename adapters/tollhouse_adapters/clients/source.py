@@ -1,0 +1,83 @@
+"""A config file as text, however an editor saved it."""
+
+import codecs
+import os
+import re
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+MAX_BYTES = 32 * 2**20  # Claude Code keeps its history in the same file as its servers.
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000
+Where = tuple[str | int, ...]
+_SLIPS = {
+    r"^\s*```": "Remove the ``` lines, which came with text pasted from Markdown.",
+    r"[\u00a0\u200b\u202f]": "There is a no-break or invisible space here or just above: type a plain one.",
+    r"[\u2018\u2019\u201c\u201d]|[{,]\s*'\w+'\s*:": 'Use straight double quotes (").',
+    r"\b(NaN|Infinity)\b": "NaN and Infinity are not values here.",
+}
+
+
+class Unreadable(Exception):
+    """The message never quotes the file, which may hold a key."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line, self.message = line, message
+
+
+@dataclass
+class Tree:
+    value: Any = None
+    lines: dict[Where, int] = field(default_factory=dict)
+    repeated: list[tuple[Where, int]] = field(default_factory=list)
+    """Keys that a later one of the same name replaces, with their lines."""
+
+    def line(self, where: Where) -> int:
+        return next((self.lines[where[:end]] for end in range(len(where), -1, -1) if where[:end] in self.lines), 1)
+
+    def at(self, where: Where) -> Any:
+        value = self.value
+        for key in where:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+
+def syntax_error(text: str, line: int, problem: str) -> Unreadable:
+    """With the likely cause, if that line or the one above has a usual slip that is hard to see."""
+    near = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])[-2000:]
+    hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, near, re.MULTILINE)), "")
+    return Unreadable(line, f"This is not valid {problem}. {hint}".rstrip())
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if stat.S_ISDIR(os.stat(path).st_mode):
+            raise Unreadable(1, "This is a directory. Name the files in it.")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise Unreadable(1, f"The file cannot be read: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > MAX_BYTES:
+        raise Unreadable(1, f"The file is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or UTF-16 or UTF-32 as Windows tools write them. Every line then ends in a plain newline."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif len(data) > 1 and data[:2].count(0) == 1:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    else:
+        encoding = "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, f"This is not {encoding.upper()} text. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
