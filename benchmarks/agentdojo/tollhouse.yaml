@@ -99,6 +99,11 @@ servers:
       add_user_to_channel: {traits: [write, outbound], destinations: [user]}
       remove_user_from_slack: {traits: [write, destructive]}
 
+# The replay approves whatever asks, at once, and is faster than any agent.
+approvals: {hold: 0s}
+limits:
+  - {name: default, calls: 1000000, per: 1m}
+
 agents:
   workspace:
     allow: ["workspace__*"]

@@ -12,10 +12,18 @@ from tollhouse_policies import Decision, Facts, Tool, suggest
 
 
 def decide(
-    settings: Settings, agent: str, tool: Tool, args: Json, *, user: str = "", tainted: bool = False
+    settings: Settings,
+    agent: str,
+    tool: Tool,
+    args: Json,
+    *,
+    user: str = "",
+    tainted: bool = False,
+    now: float | None = None,
 ) -> Decision:
     plan = settings.policy.plan(agent, tool)
-    return plan.decide(Facts(args, user, time.time(), tainted, resolved=resolve_paths(plan.paths(args))))
+    now = time.time() if now is None else now
+    return plan.decide(Facts(args, user, now, tainted, resolved=resolve_paths(plan.paths(args))))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,103 @@
+"""How the gateway and its servers are run: secrets, the listening address, packages, confinement and labels."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tollhouse.config.document import Document, Where
+from tollhouse.config.references import takes_references
+from tollhouse.config.values import is_loopback, split_listen
+from tollhouse.lint.commands import launched, program, unwrapped
+from tollhouse.lint.finding import Finding, found, some
+from tollhouse.policy.inventory import Inventory, Offering
+from tollhouse.secrets.redact import MIN_LENGTH, Redactor, is_secret_name
+
+_REFERENCE = re.compile(r"\$\{[^{}]*\}")
+_KEY_NAME = re.compile(r"(?i)(?<!public)(?:^|[-_])(?:key|pat|auth|pass|pwd|sig)$")
+_NAMED_VALUE = re.compile(r"(?:^|[\s?&])([\w.-]{1,80})(?:=|: )((?:\w{1,10} )?[^\s&#]+)")
+_SCHEME = re.compile(r"(?i)^(?:bearer|basic|token) +")
+_CONFINERS = ("docker", "podman", "bwrap", "firejail", "nsjail", "sandbox-exec")
+
+
+def check_text(document: Document) -> Iterator[Finding]:
+    """What can be found in a config that does not load."""
+    if not isinstance(top := document.value, dict):
+        return
+    formats = Redactor()
+    for where, name, text in _texts(top, (), ""):
+        if (takes_references(where) or where[0] == "database") and _holds_secret(formats, name, text):
+            message = f"A secret is written out in `{'.'.join(map(str, where))}`, for all who can read this file."
+            fix = "Rotate it. Store it with `tollhouse secret set NAME` and write ${secret:NAME}, or ${env:NAME}."
+            yield found(document, where, "medium", "literal-secret", message, fix)
+    with suppress(ValueError):
+        public = not is_loopback(split_listen(str(top.get("listen")))[0])
+        if public and not str(top.get("public_url")).lower().startswith("https://"):
+            message = (
+                "The gateway listens beyond loopback without TLS: tokens and calls cross the network in the clear."
+            )
+            fix = "Put a TLS proxy in front and give its https:// address as `public_url`, or listen on 127.0.0.1."
+            yield found(document, ("listen",), "high", "public-without-tls", message, fix)
+
+
+def _texts(value: Any, where: Where, name: str) -> Iterator[tuple[Where, str, str]]:
+    """Each value with the name that it goes by: its key, or in a list the option before it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _texts(item, (*where, key), key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            before = str(value[index - 1]) if index else ""
+            yield from _texts(item, (*where, index), before if re.fullmatch(r"-[\w-]+", before) else "")
+    elif isinstance(value, str | int):
+        yield where, name, str(value)
+
+
+def _holds_secret(formats: Redactor, name: str, text: str) -> bool:
+    # A blank stands in for each reference, so that `user:${secret:db}@host` no longer looks like a login.
+    literal = _REFERENCE.sub(" ", text)
+    if formats.text(literal) != literal:
+        return True
+    for key, written in [(name, text), *_NAMED_VALUE.findall(text)]:
+        value = _SCHEME.sub("", written.strip())
+        plain = len(value) >= MIN_LENGTH and "${" not in value and not value.startswith(("/", "./", "~/", "--", "http"))
+        if plain and (is_secret_name(key) or _KEY_NAME.search(key)):
+            return True
+    return False
+
+
+def check_servers(inventory: Inventory) -> Iterator[Finding]:
+    for offering in inventory.servers.values():
+        yield from _labels(inventory, offering)
+        if offering.config.command is not None:
+            yield from _process(inventory.settings.document, offering)
+
+
+def _labels(inventory: Inventory, offering: Offering) -> Iterator[Finding]:
+    document, where = inventory.settings.document, ("servers", offering.server)
+    if offering.caveat:
+        message, fix = offering.caveat, "Start the gateway once with this config, and lint again."
+        yield found(document, where, "low", "tools-unknown", message, inventory.problem or fix)
+    bare = [name for name, tool in offering.tools.items() if not tool.labels.labelled]
+    if bare or (not offering.tools and offering.caveat and not offering.config.trust_hints):
+        message = (
+            f"`{offering.server}` has unlabelled tools{': ' if bare else ''}{some(bare)}. "
+            "They count as `write`, never taint, and escape rules that select by other traits."
+        )
+        fix = "Name a `pack`, or give each tool its `traits` under `tools`."
+        yield found(document, where, "medium", "unlabelled-tools", message, fix)
+
+
+def _process(document: Document, offering: Offering) -> Iterator[Finding]:
+    config, where = offering.config, ("servers", offering.server)
+    argv = unwrapped((config.command or "", *config.args))
+    if (package := launched(argv)) and not package.is_pinned:
+        place = next((("args", at) for at, arg in enumerate(config.args) if package.spec in arg), ("command",))
+        message = f"`{offering.server}` runs whichever version of {some([package.name])} is newest when it starts."
+        fix = f"Name an exact version, as in `{package.example}`."
+        yield found(document, (*where, *place), "medium", "unpinned-package", message, fix)
+    confined = bool(argv) and program(argv[0]) in _CONFINERS and "--privileged" not in argv
+    if not confined and "sandbox" not in config.model_fields_set:
+        message = f"`{offering.server}` has no sandbox: it can read what the gateway can, its keys included."
+        fix = "Confine it, for example by starting it through `bwrap` or `docker run`."
+        yield found(document, where, "low", "unsandboxed-server", message, fix)

@@ -1,0 +1,128 @@
+"""What the servers offer, as far as can be told without starting one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sqlalchemy import Connection, select
+
+from tollhouse.config.settings import Settings
+from tollhouse.errors import StoreError
+from tollhouse.servers import launch, names, pins
+from tollhouse.servers.catalogue import stored_listings
+from tollhouse.servers.definitions import Checked, Definition
+from tollhouse.store.database import Store
+from tollhouse.store.schema import listings
+from tollhouse_policies import Tool, any_untrusted, like_namesake, pack_tools, read_labels
+
+Source = Literal["listing", "pack", "config"]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a store knows of each server: for each of its credentials, a listing and the pins."""
+
+    servers: Mapping[str, list[tuple[Checked, pins.Pinned]]] = field(default_factory=dict)
+    problem: str | None = None
+
+    @classmethod
+    def read(cls, db: Connection, settings: Settings) -> "Stored":
+        prints = {name: launch.fingerprint(config) for name, config in settings.config.servers.items()}
+        accounts = {key: key.partition(":")[0] for key in db.execute(select(listings.c.server)).scalars()}
+        current = stored_listings(db, {key: prints[server] for key, server in accounts.items() if server in prints})
+        pinned = pins.load(db)
+        found: dict[str, list[tuple[Checked, pins.Pinned]]] = {}
+        for key in sorted(current):
+            found.setdefault(accounts[key], []).append((current[key], pinned.get(key, {})))
+        return cls(found)
+
+
+def existing_store(settings: Settings) -> Store | None:
+    """Asking about a policy must not leave a store behind."""
+    try:
+        return Store(settings.state_dir) if (settings.state_dir / "tollhouse.db").exists() else None
+    except OSError as error:
+        raise StoreError(f"The state directory {settings.state_dir} cannot be used: {error.strerror}.") from None
+
+
+class Offering:
+    """One server's tools, prompts and resources: from its stored listings, or else from its pack and its config."""
+
+    def __init__(self, settings: Settings, server: str, stored: Stored) -> None:
+        self.server, self.config = server, settings.config.servers[server]
+        config, known = self.config, [checked for checked, _ in stored.servers.get(server, [])]
+        self.source: Source = "listing" if known else "pack" if config.pack else "config"
+        self._bases = names.configured_bases(settings, config)
+        self.definitions: dict[str, Definition] = {}
+        served: set[str] = set()
+        for checked, pinned in stored.servers.get(server, []):
+            tools, enforced = checked.entries["tools"], config.pin and pinned
+            self.definitions = tools | self.definitions
+            served |= {name for name, each in tools.items() if not enforced or pinned.get(name) == each.digest}
+        self.withheld = self.definitions.keys() - served
+        listed = self.definitions if known else dict.fromkeys((*config.tools, *pack_tools(config.pack)))
+        self.tools = {name: self.tool(name) for name in listed}
+
+        untrusted = any("untrusted" in tool.labels.traits for tool in self.tools.values())
+        self._reading = read_labels(untrusted or any_untrusted(config.pack, config.tools))
+        self.prompts = {name: self.prompt(name) for checked in known for name in checked.entries["prompts"]}
+        local = config.command is not None
+        self.resource = Tool(server, "", f"{server}__resource", "resource", self._reading, local, self._bases)
+        self.has_resources = any("resources" in checked.listing.capabilities for checked in known)
+
+    def tool(self, name: str) -> Tool:
+        definition = self.definitions.get(name)
+        return names.describe(self.server, self.config, name, definition.value if definition else None, self._bases)
+
+    def prompt(self, name: str) -> Tool:
+        exposed = names.exposed_name(self.server, self.config, name)
+        return like_namesake(Tool(self.server, name, exposed, "prompt", self._reading), self.tools.get(name))
+
+    def __iter__(self) -> Iterator[Tool]:
+        yield from (*self.tools.values(), *self.prompts.values())
+        if self.has_resources:
+            yield self.resource
+
+    @property
+    def caveat(self) -> str | None:
+        if self.source == "listing":
+            return None
+        used = f"its pack `{self.config.pack}` and its `tools`" if self.config.pack else "its `tools` in the config"
+        return f"The tool list of `{self.server}` is not known until a gateway has reached it; this goes by {used}."
+
+
+class Inventory:
+    def __init__(self, settings: Settings, stored: Stored) -> None:
+        self.settings, self.problem = settings, stored.problem
+        self.servers = {server: Offering(settings, server, stored) for server in settings.config.servers}
+        self.everything = [tool for offering in self.servers.values() for tool in offering]
+        self._named: dict[tuple[str, str], Tool] = {(tool.kind, tool.full_name): tool for tool in self.everything}
+        self._named |= {(tool.kind, tool.exposed): tool for tool in self.everything}
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Inventory":
+        """With what the config's own store knows, if it has one."""
+        try:
+            if (store := existing_store(settings)) is None:
+                return cls(settings, Stored())
+            with closing(store), store.reading() as db:
+                return cls(settings, Stored.read(db, settings))
+        except StoreError as error:
+            return cls(settings, Stored(problem=f"No stored tool list was used. {error}"))
+
+    def find(self, kind: str, name: str) -> Tool | None:
+        """A tool or a prompt by its exposed name or `SERVER__TOOL`: one that is known, or else what it would be."""
+        if known := self._named.get((kind, name)):
+            return known
+        guess = names.tool_named(self.settings, name)
+        return self.servers[guess.server].prompt(guess.name) if guess and kind == "prompt" else guess
+
+    def knows(self, tool: Tool) -> bool:
+        return (tool.kind, tool.full_name) in self._named
+
+    def definition(self, tool: Tool) -> Definition | None:
+        return self.servers[tool.server].definitions.get(tool.name) if tool.kind == "tool" else None
+
+    def is_withheld(self, tool: Tool) -> bool:
+        return tool.kind == "tool" and tool.name in self.servers[tool.server].withheld
