@@ -19,9 +19,14 @@ Reason = Annotated[str | None, typer.Option(help="Recorded; a rejected agent is 
 
 def _queue(site: Installation) -> "Queue":
     from tollhouse.approvals.queue import Queue
+    from tollhouse.secrets import vault
     from tollhouse.secrets.redact import Redactor
 
-    return Queue(site.key, Redactor())
+    # A reason goes on record for good, so a stored secret that is pasted into one must be masked here too.
+    redactor, key = Redactor(), site.key
+    with site.store.reading() as db:
+        redactor.learn([key.text, *(vault.get(db, key, item["name"]) or "" for item in vault.listing(db))])
+    return Queue(key, redactor)
 
 
 def _show(item: dict[str, Any]) -> None:
@@ -29,10 +34,10 @@ def _show(item: dict[str, Any]) -> None:
 
     whom = f" for {item['user']}" if item["user"] else ""
     cost = f", costs {item['cost']}" if item["cost"] else ""
-    print(visible(f"{item['id']}  {item['status']}  {item['agent']}{whom} wants {item['tool']}{cost}"))
-    print(visible(f"  {item['why']} ({item['rule']}) Expires {item['expires']}."))
+    say(visible(f"{item['id']}  {item['status']}  {item['agent']}{whom} wants {item['tool']}{cost}"))
+    say(visible(f"  {item['why']} ({item['rule']}) Expires {item['expires']}."))
     for source in item["provenance"]:
-        print(visible(f"  `{source['argument']}` holds text from an untrusted result of {source['tool']}."))
+        say(visible(f"  `{source['argument']}` holds text from an untrusted result of {source['tool']}."))
     say("  " + jsonio.pretty(item["arguments"]).replace("\n", "\n  "))
     if item["masked"]:
         say(f"  Some values are masked: tollhouse approvals show {item['id']} --reveal")

@@ -53,7 +53,7 @@ class Login:
         return NotSent(login_hint(self._launch, self._launch.user, self._gateway.base_url))
 
     def _learn(self, grant: Json) -> Json:
-        self._gateway.redactor.learn(secrets_in(grant))
+        self._gateway.redactor.lend(self._launch.account, secrets_in(grant))
         return grant
 
     async def _current(self, refused: str | None) -> Json:

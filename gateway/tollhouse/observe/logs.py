@@ -10,6 +10,13 @@ from tollhouse.text import timestamp, visible
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
+def _message(record: logging.LogRecord) -> str:
+    try:
+        return record.getMessage()
+    except (TypeError, ValueError, KeyError):  # Logging itself would print the arguments, past the redactor.
+        return f"{record.msg} {record.args}"
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, redactor: Redactor, as_json: bool) -> None:
         super().__init__()
@@ -21,7 +28,7 @@ class _Formatter(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        plain = json.loads(json.dumps({"message": record.getMessage(), **fields}, default=str))
+        plain = json.loads(json.dumps({"message": _message(record), **fields}, default=str))
         entry = self._redactor.for_storage(plain)
         time, level = timestamp(record.created), record.levelname.lower()
         if self._as_json:

@@ -85,9 +85,11 @@ class Metrics:
         self._store_up.set(store_up)
         self._active.set(active)
         for server in servers:
-            self._up.labels(server.name).set(server.status in ("up", "idle"))
-            self._connections.labels(server.name).set(sum(bool(link.connection) for link in server.links.values()))
-            self._problems.labels(server.name).set(len(server.catalogue.problems(server.name)))
+            if server.launch.user:  # Users are without number, so their own accounts have no series.
+                continue
+            self._up.labels(server.account).set(server.status in ("up", "idle"))
+            self._connections.labels(server.account).set(sum(bool(link.connection) for link in server.links.values()))
+            self._problems.labels(server.account).set(len(server.catalogue.problems(server.account)))
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)
