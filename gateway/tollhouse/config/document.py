@@ -18,6 +18,7 @@ MAX_VALUES = 500_000  # After aliases are expanded.
 MAX_DEPTH = 40
 Where = tuple[str | int, ...]
 _TAG = "tag:yaml.org,2002:"
+_ODD_SPACE = re.compile(r"(?m)^[ \w-]*:?[\u00a0\u2007\u202f]")  # In the indentation, or after a key.
 
 
 class ConfigError(TollhouseError):
@@ -70,20 +71,29 @@ def parse(path: Path, data: bytes) -> Document:
     try:
         root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
-        raise ConfigError(_syntax_error(path, error)) from None
+        raise ConfigError(_syntax_error(path, text, error)) from None
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise ConfigError(f"{path}:{line}: a control character is not allowed here. Save the file as UTF-8.") from None
+    except (AssertionError, KeyError):  # The parser's way to refuse a version that it does not know.
+        line = text.count("\n", 0, max(text.find("%YAML"), 0)) + 1
+        raise ConfigError(f"{path}:{line}: this YAML version is not known. Remove the %YAML line.") from None
     except RecursionError:
         raise ConfigError(f"{path}:1: is nested deeper than {MAX_DEPTH} levels.") from None
     builder = _Builder(path)
     return Document(path, None if root is None else builder.build(root, ()), builder.lines)
 
 
-def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
+def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> str:
     # The parser's own message quotes the line, which may hold a key.
     problem = error.problem or "syntax error"
-    if "\\t" in problem:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if odd := _ODD_SPACE.search("\n".join(text.split("\n")[:line])):
+        at = text.count("\n", 0, odd.start()) + 1
+        fix = f"Line {at} has a no-break space, as pasted text often does. Replace it with an ordinary one."
+    elif "'`'" in problem:
+        fix = "Remove the ``` lines around the config, or put a value that starts with ` in quotes."
+    elif "\\t" in problem:
         fix = "Indent with spaces, not tabs."
     elif "alias" in problem or "alias" in (error.context or ""):
         fix = 'Put a value that starts with * in quotes, as in "*:read".'
@@ -93,7 +103,6 @@ def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
         fix = "Put text with backslashes in single quotes."
     else:
         fix = "Check the indentation, brackets and quotes."
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
     context = f" ({error.context}, from line {start})" if start != line else ""
     return f"{path}:{line}: not valid YAML: {problem}{context}. {fix}"
@@ -135,9 +144,9 @@ class _Builder:
         own: dict[str, Any] = {}
         merged: list[Node] = []
         for key_node, value in node.value:
-            key = key_node.value
-            if not isinstance(key, str):
+            if not isinstance(key_node.value, str):
                 raise self._error(key_node, "a key must be plain text. Put text with braces or brackets in quotes.")
+            key = self._text(key_node)
             if key_node.tag == _TAG + "merge":
                 merged += value.value if isinstance(value, SequenceNode) else [value]
             elif key in own:
@@ -152,8 +161,15 @@ class _Builder:
             own = self.build(source, where, merges + 1) | own
         return own
 
+    def _text(self, node: Node) -> str:
+        """JSON writers spell an emoji as two escapes, which the parser leaves as two halves."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise self._error(node, "a \\u escape here is half of a character. Write the character itself.") from None
+
     def _scalar(self, node: Node) -> Any:
-        kind, text = str(node.tag).removeprefix(_TAG), node.value
+        kind, text = str(node.tag).removeprefix(_TAG), self._text(node)
         if kind == "null":
             return None
         if kind == "bool":

@@ -44,6 +44,8 @@ def _message(where: Where, detail: ErrorDetails) -> str:
         keys = _keys_at(where[:-1])
         hint = suggest(str(where[-1]).lower(), keys) or (f" The keys here are {', '.join(keys)}." if keys else "")
         return f"unknown key.{hint}"
+    if where == ("version",):
+        return "must be 1, without quotes."
     message = _PLAIN.get(detail["type"]) or detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return message if message.endswith((".", "?")) else message + "."
 

@@ -10,13 +10,15 @@ import platformdirs
 from pydantic import ValidationError
 
 from tollhouse.config import document, problems, references
-from tollhouse.config.document import ConfigError, Document
+from tollhouse.config.document import ConfigError, Document, Where
 from tollhouse.config.model import Config
 from tollhouse.config.values import split_listen
 from tollhouse.limits.limit import Limits
 from tollhouse.text import digest
 from tollhouse_adapters import jsonio
 from tollhouse_policies import Policy, PolicyError, suggest
+
+_PLACES = ("state_dir", "master_key_file")
 
 
 def find_config(given: Path | None) -> Path:
@@ -91,6 +93,7 @@ def load(path: Path, data: bytes | None = None) -> Settings:
     if not settings.config.is_local and not settings.config.public_url:
         raise parsed.error(("listen",), "listening beyond loopback needs `public_url`, the address that clients use.")
     references.check(parsed)
+    _check_blanks(parsed)
     _check_limits(settings)
     _ = settings.policy, settings.limits, settings.version
     return settings
@@ -105,11 +108,23 @@ def load_location(path: Path) -> Settings:
         parsed = document.parse(path, document.read(path))
         if not isinstance(parsed.value, dict) or not parsed.value.keys() <= Config.model_fields.keys():
             raise
-        place = {key: value for key, value in parsed.value.items() if key in ("state_dir", "master_key_file")}
+        place = {key: value for key, value in parsed.value.items() if key in _PLACES}
+        if None in place.values():
+            raise
         try:
             return Settings(parsed, Config.model_validate(place))
         except ValidationError:
             raise error from None
+
+
+def _check_blanks(parsed: Document) -> None:
+    """A key without a value would quietly mean no cap at all, or another store."""
+    values: dict[Where, object] = {(key,): parsed.value[key] for key in _PLACES if key in parsed.value}
+    for index, limit in enumerate(parsed.value.get("limits") or ()):
+        values |= {("limits", index, key): value for key, value in limit.items()}
+    for where, value in values.items():
+        if value is None:
+            raise parsed.error(where, "has no value. Give it one, or remove the key.")
 
 
 def _check_limits(settings: Settings) -> None:

@@ -33,6 +33,13 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _whole(value: Any) -> Any:
+    """`1.000` is one to YAML, and a thousand to half of the world."""
+    if isinstance(value, Decimal) or (isinstance(value, str) and "." in value):
+        raise ValueError("must be a whole number, in digits alone, such as 1000.")
+    return _not_boolean(value)
+
+
 def _size(value: Any) -> int:
     found = re.fullmatch(r"(\d+) ?([a-z]*)", str(value).strip().lower())
     if not found or found[2] not in _UNITS or not 1024 <= (size := int(found[1]) * _UNITS[found[2]]) <= 2**30:
@@ -106,7 +113,7 @@ def _network(value: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, AfterValidator(_name)]
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, le=10**15)]
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=10**15)]
 Money = Annotated[Decimal, BeforeValidator(_not_boolean), Field(ge=0, le=10**18, decimal_places=18)]
 Period = Annotated[Duration, Field(gt=0, le=366 * 86400)]
 Size = Annotated[int, BeforeValidator(_size)]
