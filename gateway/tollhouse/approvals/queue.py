@@ -89,6 +89,9 @@ class Queue:
 def _having(status: str | None) -> list[Any]:
     if status is None:
         return []
+    if status == "expired":  # Also those that no running gateway has marked yet.
+        lapsed = approvals.c.status.in_(ledger.LIVE) & (approvals.c.expires <= time.time())
+        return [(approvals.c.status == status) | lapsed]
     return [approvals.c.status == status] + ([approvals.c.expires > time.time()] if status in ledger.LIVE else [])
 
 

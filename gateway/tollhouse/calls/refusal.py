@@ -112,6 +112,8 @@ def not_approved(approval: Approval, link: str) -> Refusal:
         sentence = "The approval of this call expired before it could run; repeat the call to ask again."
     elif approval.outcome in ("unknown", "timeout", "stopped"):
         status, sentence = approval.outcome, f"This call was approved and sent, but no answer came: {CHECK_FIRST}"
+    elif approval.outcome == "cancelled":
+        status, sentence = "duplicate", f"This call was approved, sent and then cancelled: {CHECK_FIRST}"
     else:
         fate = f"has already run (outcome: {approval.outcome})" if approval.outcome else "is already running"
         status, sentence = "duplicate", f"This call was approved once and {fate}; do not repeat it."

@@ -53,7 +53,8 @@ def installation(config: Path | None, *, whole: bool = False) -> Iterator[Instal
 
 
 def say(text: str = "") -> None:
-    print(visible(text, keep="\n"))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(visible(text, keep="\n").encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(text: str) -> None:
@@ -64,7 +65,8 @@ def note(text: str) -> None:
 def print_json(value: Any) -> None:
     from tollhouse_adapters import jsonio
 
-    say(jsonio.pretty(value))
+    sys.stdout.flush()
+    sys.stdout.buffer.write(visible(jsonio.pretty(value), keep="\n").encode() + b"\n")  # UTF-8 in any locale.
 
 
 def print_table(items: Sequence[dict[str, Any]], columns: Sequence[str], empty: str) -> None:
@@ -72,7 +74,7 @@ def print_table(items: Sequence[dict[str, Any]], columns: Sequence[str], empty: 
     rows.insert(0, [name.upper() for name in columns])
     widths = [max(len(row[index]) for row in rows) for index in range(len(columns))]
     lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
-    print("\n".join(lines) if items else empty)
+    say("\n".join(lines) if items else empty)
 
 
 def print_items(items: Sequence[dict[str, Any]], as_json: bool, columns: Sequence[str], empty: str) -> None:
