@@ -1,0 +1,90 @@
+"""Short ways to run the store's jobs."""
+
+import asyncio
+from decimal import Decimal
+
+from tests.support import wire
+from tollhouse.approvals import ledger
+from tollhouse.audit import reading
+from tollhouse.audit.actor import Actor
+from tollhouse.calls import admission
+from tollhouse.config.model import ApprovalsConfig, LimitConfig
+from tollhouse.identity import tokens
+from tollhouse.limits.limit import Limit
+from tollhouse.secrets.keys import MasterKey
+from tollhouse.store.transaction import Transaction
+from tollhouse.store.writer import Writer
+from tollhouse.text import digest, new_id
+
+PAT = Actor("pat", "cli")
+KEY = MasterKey(bytes(32))
+OWNER = ("coder", "")
+
+
+def at(store, now, job, writer="w_test"):
+    """`Store.write`, at a moment of the test's choosing."""
+    with store.reading() as db:
+        store.begin(db)
+        tx = Transaction(db, writer, now=now)
+        result = job(tx)
+        tx.flush()
+        db.commit()
+        return result
+
+
+def race(stores, jobs, locks=()):
+    """Deal the jobs out to one writer for each store, all at once. Returns each job's result or exception."""
+
+    async def lane(writer, own):
+        return [(await asyncio.gather(writer.submit(job, locks), return_exceptions=True))[0] for job in own]
+
+    async def run():
+        writers = [Writer(store) for store in stores]
+        try:
+            # Three lanes a writer, so that its transactions are many, and shared.
+            lanes = writers * 3
+            results = await asyncio.gather(*(lane(each, jobs[n :: len(lanes)]) for n, each in enumerate(lanes)))
+            return [results[n % len(lanes)][n // len(lanes)] for n in range(len(jobs))]
+        finally:
+            for writer in writers:
+                await writer.close()
+
+    return asyncio.run(run())
+
+
+def exported(store, event=None):
+    with store.reading() as db:
+        return [record for record in map(wire.loads, reading.export(db)) if event in (None, record["event"])]
+
+
+def problems(store):
+    with store.reading(snapshot=True) as db:
+        return [problem["problem"] for problem in reading.verify(db).problems]
+
+
+def claim(name="cap", **fields):
+    limit = Limit.of(LimitConfig.model_validate({"name": name, **fields}))
+    return limit, limit.counter(OWNER)
+
+
+def new_caller(store, **options):
+    _, token = store.write(lambda tx: tokens.create(tx, PAT, "agent", "coder", **options))
+    return store.read(lambda db: tokens.find(db, digest(token.encode()), "bearer"))
+
+
+def admit(caller, claims=(), cost=0, approval=None):
+    """The job that admits one new call."""
+    ticket = admission.Ticket(new_id("call"), *OWNER, "m", "m__write", Decimal(cost), approval)
+    return lambda tx: admission.admit(tx, ticket, caller, claims, None, ticket.fields, b"{}")
+
+
+def join(key="k", known=None, *, user="", arguments=b'{"to":"a"}', max_pending=50, **changes):
+    """The job that finds or makes the approval of a call. An approval lasts for 100 s."""
+    terms = {"call_id": "call_1", "tool": "m__write", "fingerprint": "f", "cost": 0, "asks": ["a"], "rule": "a"}
+    request = ledger.Request(key, "coder", user, terms | changes, arguments, {}, b"{}")
+    config = ApprovalsConfig.model_validate({"expire": 100, "max_pending": max_pending})
+    return lambda tx: ledger.join(tx, request, known, config, KEY)
+
+
+def decide(id, status="approved", note=None):
+    return lambda tx: ledger.decide(tx, PAT, id, status, note)
