@@ -19,9 +19,10 @@ from tollhouse.errors import StoreError
 from tollhouse.housekeeping import Housekeeping
 from tollhouse.identity.authenticator import Authenticator
 from tollhouse.logins.login import Login
+from tollhouse.oauth.documents import Documents
 from tollhouse.observe.metrics import Metrics
 from tollhouse.reloader import Reloader
-from tollhouse.secrets.keys import MasterKey
+from tollhouse.secrets.keys import KeyProblem, MasterKey, stored_key_id
 from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
 from tollhouse.servers.supervisor import Supervisor
@@ -42,7 +43,8 @@ class Gateway:
         self.writer = Writer(store)
         self.changes = Changes(store, self.writer)
         self.metrics = Metrics()
-        self.auth = Authenticator(store)
+        self.auth = Authenticator(store, settings.config.auth, f"{base_url}/mcp")
+        self.documents = Documents()
         self.queue = Queue(key, redactor)
         self.waiting = Waiting(store, self.metrics.approval_decided)
         self.catalogue = Catalogue(store, self.writer, redactor)
@@ -71,6 +73,8 @@ class Gateway:
         await self.changes.catch_up()
         await self._housekeeping.recover()
         await self.reloader.apply(self.settings)
+        if await self.store.fetch(stored_key_id) != self.key.id:
+            raise KeyProblem("The master key was rotated while the gateway was starting. Start it again.")
         for work in (self.changes.run(), self.reloader.watch(), self._housekeeping.run()):
             self.tasks.spawn(work)
 

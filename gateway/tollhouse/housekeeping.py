@@ -15,6 +15,7 @@ from tollhouse.endpoint import sessions
 from tollhouse.errors import StoreError
 from tollhouse.limits.counters import Counters, charged_keys
 from tollhouse.limits.limit import Limit
+from tollhouse.oauth import consents
 from tollhouse.servers import status
 from tollhouse.store.schema import taints
 from tollhouse.store.transaction import Transaction
@@ -78,6 +79,7 @@ class Housekeeping:
 
     async def _tidy(self) -> None:
         gateway = self._gateway
+        gateway.auth.forget_expired()
         keys = await gateway.store.fetch(charged_keys)
         owned = [(key, limit) for key in keys if (limit := gateway.settings.limits.owning(key))]
         for start in range(0, len(owned), 20):
@@ -94,4 +96,5 @@ def _tidy_counters(owned: list[tuple[str, Limit]], tx: Transaction) -> None:
 def _purge(tx: Transaction) -> None:
     ledger.purge(tx)
     sessions.purge(tx)
+    consents.purge(tx)
     tx.db.execute(delete(taints).where(taints.c.until < tx.now - 86400))

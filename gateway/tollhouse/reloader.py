@@ -10,6 +10,7 @@ from tollhouse.config import watch
 from tollhouse.config.document import ConfigError
 from tollhouse.config.settings import Settings, load
 from tollhouse.errors import StoreError, TollhouseError
+from tollhouse.oauth import provider
 from tollhouse.policy.checks import require_passing
 from tollhouse.servers import launch
 from tollhouse.servers.catalogue import stored_listings
@@ -29,6 +30,7 @@ class Prepared:
     launches: dict[str, Launch]
     credentials: set[str]
     listings: dict[str, Checked]
+    provider: provider.Provider | None
 
 
 class Reloader:
@@ -51,13 +53,18 @@ class Reloader:
             launches, credentials = launch.prepare(settings, db, gateway.key)
             offers = {name: gateway.catalogue.offer(name) for name in launches}
             unlisted = {name: each.fingerprint for name, each in launches.items() if offers[name] is None}
-            return Prepared(settings, launches, credentials, stored_listings(db, unlisted) if unlisted else {})
+            listings = stored_listings(db, unlisted) if unlisted else {}
+            if (identity := provider.prepare(settings, db, gateway.key)) and identity.client_secret:
+                credentials.add(identity.client_secret)
+            return Prepared(settings, launches, credentials, listings, identity)
 
     async def apply(self, settings: Settings) -> None:
         prepared, gateway = await asyncio.to_thread(self._prepare, settings), self._gateway
         # No await from here to the record: every call sees the old config or the new one, and follows its record.
         gateway.redactor.learn(prepared.credentials)
         gateway.settings = settings
+        if gateway.auth.configure(settings.config.auth, prepared.provider):
+            gateway.tasks.spawn(gateway.endpoint.streams.drop_revoked(0))
         gateway.catalogue.configure(settings, prepared.launches, prepared.listings)
         gateway.servers.configure(settings.config, prepared.launches)
         fields = {"policy": settings.version, "path": str(settings.path)}

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tollhouse import __version__
-from tollhouse.cli import approvals, audit, policy, running, secrets, servers, tokens
+from tollhouse.cli import approvals, audit, clients, policy, running, secrets, servers, tokens
 from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 
@@ -23,6 +23,8 @@ app.command()(running.serve)
 app.command()(running.stdio)
 app.command()(tokens.login)
 app.add_typer(tokens.app, name="token")
+app.add_typer(clients.app, name="client")
+app.add_typer(clients.user_app, name="user")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(approvals.taint_app, name="taint")
 app.add_typer(audit.app, name="audit")

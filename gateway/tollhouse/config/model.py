@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tollhouse.config.auth import AuthConfig
 from tollhouse.config.credentials import Credentials
@@ -147,9 +147,9 @@ class Config(Section):
     max_processes: Annotated[Count, Field(ge=1)] = 128
     keepalive: Period = Field(15.0, description="The longest silence on a stream.")
     shutdown_timeout: Annotated[Duration, Field(ge=0)] = Field(10.0, description="How long SIGTERM lets calls run on.")
-    auth: AuthConfig = AuthConfig.model_validate({})
     servers: dict[Name, ServerConfig] = {}
     agents: dict[Name, AgentConfig] = {}
+    auth: AuthConfig = AuthConfig.model_validate({})
     rules: tuple[RuleEntry, ...] = ()
     limits: tuple[LimitConfig, ...] = ()
     approvals: ApprovalsConfig = ApprovalsConfig.model_validate({})
@@ -159,10 +159,19 @@ class Config(Section):
     @classmethod
     def _empty_sections(cls, value: Any) -> Any:
         """A section whose entries are all commented out is an empty one."""
-        sections = ("servers", "agents", "rules", "limits", "approvals", "tests")
+        sections = ("auth", "servers", "agents", "rules", "limits", "approvals", "tests")
         if not isinstance(value, dict):
             return value
         return {key: item for key, item in value.items() if item is not None or key not in sections}
+
+    @field_validator("auth")
+    @classmethod
+    def _known_agents(cls, auth: AuthConfig, info: ValidationInfo) -> AuthConfig:
+        agents = info.data.get("agents")  # Absent if that section has an error of its own.
+        for use in auth.agents or ():
+            if agents is not None and use.agent not in agents:
+                raise ValueError(f"there is no agent `{use.agent}`.{suggest(use.agent, list(agents))}")
+        return auth
 
     @property
     def is_local(self) -> bool:

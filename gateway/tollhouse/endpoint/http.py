@@ -16,7 +16,10 @@ from tollhouse.endpoint.request import Rejected
 from tollhouse.endpoint.sessions import Sessions
 from tollhouse.endpoint.streams import Streams
 from tollhouse.errors import StoreError
+from tollhouse.identity.authenticator import NoAgent
 from tollhouse.identity.caller import Caller, Owner
+from tollhouse.oauth import discovery
+from tollhouse.oauth.errors import Unavailable
 from tollhouse.web.reading import BodyError, bearer_token, client_address, read_body
 from tollhouse_adapters import jsonio, wire
 
@@ -61,16 +64,22 @@ class Endpoint:
         except Unauthorized:
             gateway.metrics.auth_failures.inc()
             body = wire.error(UNAUTHORIZED, "A valid agent token is needed, as `Authorization: Bearer TOKEN`.")
-            await respond(send, 401, wire.response(None, body), [(b"www-authenticate", self._challenge(token))])
-        except BodyError as error:
+            await respond(
+                send, 401, wire.response(None, body), [(b"www-authenticate", self._challenge(headers, token))]
+            )
+        except Unavailable as error:
+            body = wire.error(wire.INTERNAL_ERROR, f"The token cannot be checked. {gateway.redactor.text(str(error))}")
+            await respond(send, 503, wire.response(None, body), [(b"retry-after", b"5")])
+        except (BodyError, NoAgent) as error:
             await respond(send, error.status, wire.response(None, wire.error(wire.INVALID_REQUEST, str(error))))
         except StoreError as error:
             log.error("a request failed: %s", error)
             body = wire.error(wire.INTERNAL_ERROR, "The gateway cannot use its store. Try again later.")
             await respond(send, 503, wire.response(None, body), [(b"retry-after", b"5")])
 
-    def _challenge(self, token: str | None) -> bytes:
-        return b'Bearer error="invalid_token"' if token else b"Bearer"
+    def _challenge(self, headers: dict[str, str], token: str | None) -> bytes:
+        base = discovery.base_as_seen(self._gateway.base_url, headers.get("host", ""))
+        return discovery.challenge(self._gateway.auth.config, base, bool(token)).encode()
 
     async def _confirm(self, caller: Caller) -> None:
         """A call's token is checked again inside its admission. Any other request's is checked here."""

@@ -1,21 +1,24 @@
 """Making, finding and revoking tokens. Only a token's SHA-256 is stored: with 256 random bits, that is enough."""
 
 import secrets
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, or_, select, update
 
 from tollhouse.audit.actor import Actor
 from tollhouse.errors import NotFound, TollhouseError
-from tollhouse.identity.caller import Caller, Kind
-from tollhouse.store.schema import changes, tokens
+from tollhouse.identity.caller import Caller, Kind, Person, SignIn
+from tollhouse.store.schema import changes, consents, revoked_users, sign_ins, tokens
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import digest, new_id, timestamp
+from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
 
 Form = Literal["bearer", "link", "cookie"]
 LINK_LIFETIME = 15 * 60
 SIGN_IN_LIFETIME = 30 * 86400
+#: An access token that runs out while its call waits for a person still serves that call for this long.
+LATE = 300
 _PREFIXES = {
     "agent": "tha",
     "admin": "thx",
@@ -26,6 +29,26 @@ _PREFIXES = {
     "link": "thl",
     "cookie": "thc",
 }
+_VERSION = select(changes.c.value).where(changes.c.topic == "access").scalar_subquery().label("version")
+#: For a query that is joined to `sign_ins`, and read by `person_in`.
+SIGN_IN_COLUMNS = [
+    sign_ins.c[name].label(f"sign_in_{name}") for name in ("issuer", "groups", "checked", "created", "expires")
+]
+
+
+def new_secret(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
+
+
+def insert(tx: Transaction, token: str, **row: Any) -> str:
+    id = new_id("tok")
+    tx.db.execute(tokens.insert().values(id=id, digest=digest(token.encode()), created=tx.now, **row))
+    return id
+
+
+def check_names(name: str, user: str = "") -> None:
+    if not name or len(name) > 200 or len(user) > 200 or not (name + user).isprintable():
+        raise TollhouseError("A name has 1 to 200 printable characters.")
 
 
 def create(
@@ -39,12 +62,10 @@ def create(
     form: Form = "bearer",
 ) -> tuple[str, str]:
     """Returns the token's id, and the token, which nothing keeps."""
-    if not name or len(name) > 200 or len(user) > 200 or not (name + user).isprintable():
-        raise TollhouseError("A name has 1 to 200 printable characters.")
-    id, token = new_id("tok"), f"{_PREFIXES[kind if form == 'bearer' else form]}_{secrets.token_urlsafe(32)}"
+    check_names(name, user)
+    token = new_secret(_PREFIXES[kind if form == "bearer" else form])
     expires = None if lifetime is None else tx.now + lifetime
-    row = {"kind": kind, "form": form, "name": name, "user": user}
-    tx.db.execute(tokens.insert().values(id=id, digest=digest(token.encode()), created=tx.now, expires=expires, **row))
+    id = insert(tx, token, kind=kind, form=form, name=name, user=user, expires=expires)
     action = {"bearer": "token.create", "link": "login.create", "cookie": "login.use"}[form]
     actor.did(tx, action, token=id, kind=kind, name=name, user=user, expires=expires and timestamp(expires))
     return id, token
@@ -52,11 +73,36 @@ def create(
 
 def find(db: Connection, token_digest: str, form: Form) -> Caller | None:
     """The holder of a token that is not revoked. It may have expired."""
+    return _holder(db, tokens.c.digest == token_digest, tokens.c.form == form)
+
+
+def find_again(db: Connection, token_id: str) -> Caller | None:
+    return _holder(db, tokens.c.id == token_id)
+
+
+def _holder(db: Connection, *chosen: ColumnElement[bool]) -> Caller | None:
     # One statement, so that the row and the counter are of the same moment.
-    version = select(changes.c.value).where(changes.c.topic == "access").scalar_subquery().label("version")
-    query = select(tokens, version).where(tokens.c.digest == token_digest, tokens.c.form == form)
-    row = db.execute(query.where(tokens.c.revoked.is_(None))).first()
-    return Caller(row.id, row.kind, row.name, row.user, row.expires, row.version) if row else None
+    query = select(tokens, _VERSION, consents.c.role, *SIGN_IN_COLUMNS).where(*chosen, tokens.c.revoked.is_(None))
+    joined = tokens.outerjoin(consents, consents.c.id == tokens.c.consent)
+    row = db.execute(query.select_from(joined.outerjoin(sign_ins, sign_ins.c.id == tokens.c.sign_in))).first()
+    if row is None:
+        return None
+    person = None
+    if row.form == "cookie" or row.consent:
+        person = person_in(row, row.user, row.role) if row.consent else person_in(row, row.name, row.kind)
+        if person is None:
+            return None
+    return Caller(row.id, row.kind, row.name, row.user, row.expires, row.version, row.created, person, row.audience)
+
+
+def person_in(row: Row[Any], name: str, role: Kind | None) -> Person | None:
+    """None if what the row rests on is gone."""
+    if role is None or (row.sign_in and row.sign_in_issuer is None):
+        return None
+    if not row.sign_in:
+        return Person(name, role)
+    groups, times = jsonio.loads(row.sign_in_groups), (row.sign_in_checked, row.sign_in_created, row.sign_in_expires)
+    return Person(name, role, SignIn(row.sign_in, row.sign_in_issuer, tuple(groups), *times))
 
 
 def is_live(db: Connection, token_id: str) -> bool:
@@ -65,32 +111,75 @@ def is_live(db: Connection, token_id: str) -> bool:
     )
 
 
+def unrevoked_at(db: Connection, user: str, issued: float) -> int | None:
+    """The `access` counter, unless this user's JWTs of that time have been revoked."""
+    since = select(revoked_users.c.at).where(revoked_users.c.user == user).scalar_subquery().label("at")
+    row = db.execute(select(_VERSION, since)).one()
+    return None if row.at is not None and issued <= row.at else int(row.version)
+
+
 def still_valid(tx: Transaction, caller: Caller) -> bool:
     """The check inside an admission. It costs a statement only if some token was revoked since the last check."""
-    if caller.expires is not None and caller.expires <= tx.now:
+    if caller.expires is not None and caller.expires + (LATE if caller.audience else 0) <= tx.now:
         return False
-    return caller.checked == tx.version("access") or is_live(tx.db, caller.token_id)
+    if caller.allowed is not None and not caller.allowed():
+        return False
+    if caller.checked == tx.version("access"):
+        return True
+    if caller.external:
+        return unrevoked_at(tx.db, caller.user, caller.issued) is not None
+    return is_live(tx.db, caller.token_id)
+
+
+def end(tx: Transaction, chosen: ColumnElement[bool]) -> int:
+    """Revoke these tokens, and say how many they were."""
+    tx.bump("access")  # First: whoever is issuing a token holds this counter, so that token is revoked too.
+    return tx.db.execute(update(tokens).where(chosen, tokens.c.revoked.is_(None)).values(revoked=tx.now)).rowcount
+
+
+def end_consents(tx: Transaction, chosen: ColumnElement[bool]) -> int:
+    """Revoke these consents, with their codes, refresh tokens and access tokens."""
+    end(tx, tokens.c.consent.in_(select(consents.c.id).where(chosen)))
+    return tx.db.execute(update(consents).where(chosen, consents.c.revoked.is_(None)).values(revoked=tx.now)).rowcount
+
+
+def family_of(refresh_token: str) -> str:
+    """All the refresh tokens of one consent start with the same 96 random bits."""
+    return refresh_token[: len("thr_") + 16]
 
 
 def revoke(tx: Transaction, actor: Actor, which: str) -> Json:
-    """`which` is a token's id, or the token itself: whoever finds a leaked one does not know its id."""
-    chosen = or_(tokens.c.id == which, tokens.c.digest == digest(which.encode()))
-    row = tx.db.execute(select(tokens).where(chosen)).first()
-    if row is None:
+    """`which` is an id, or the token itself: whoever finds a leaked one does not know its id.
+
+    An access token takes its consent with it, or its client would just get another.
+    """
+    row = tx.db.execute(
+        select(tokens).where(or_(tokens.c.id == which, tokens.c.digest == digest(which.encode())))
+    ).first()
+    if row is not None and row.consent is None:
+        if row.revoked is None:
+            end(tx, tokens.c.id == row.id)
+            actor.did(tx, "token.revoke", token=row.id, kind=row.kind, name=row.name)
+        return {"id": row.id, "kind": row.kind, "name": row.name}
+    named = consents.c.id == (row.consent if row else which)
+    consent = tx.db.execute(
+        select(consents).where(named | (consents.c.family == digest(family_of(which).encode())))
+    ).first()
+    if consent is None:
         raise NotFound("There is no such token. `tollhouse token list` shows their ids.")
-    if row.revoked is None:
-        tx.db.execute(update(tokens).where(tokens.c.id == row.id).values(revoked=tx.now))
-        tx.bump("access")
-        actor.did(tx, "token.revoke", token=row.id, kind=row.kind, name=row.name)
-    return {"id": row.id, "kind": row.kind, "name": row.name}
+    if consent.revoked is None:
+        end_consents(tx, consents.c.id == consent.id)
+        actor.did(tx, "consent.revoke", consent=consent.id, agent=consent.agent, user=consent.user)
+    return {"id": consent.id, "kind": "agent", "name": consent.agent}
 
 
 def sign_in_link(tx: Transaction, actor: Actor, kind: Kind, name: str, base_url: str) -> str:
     return f"{base_url}/login?code={create(tx, actor, kind, name, lifetime=LINK_LIFETIME, form='link')[1]}"
 
 
-def redeem_link(tx: Transaction, code: str, details: Json) -> str | None:
+def redeem_link(tx: Transaction, code: str, details: Json, lifetime: float = SIGN_IN_LIFETIME) -> str | None:
     """Trade a sign-in link for a cookie. Of two who race for one link, one wins."""
+    tx.hold("access")
     unused = delete(tokens).where(
         tokens.c.digest == digest(code.encode()),
         tokens.c.form == "link",
@@ -101,7 +190,7 @@ def redeem_link(tx: Transaction, code: str, details: Json) -> str | None:
     if link is None:
         return None
     actor = Actor(link.name, "console", details)
-    return create(tx, actor, link.kind, link.name, lifetime=SIGN_IN_LIFETIME, form="cookie")[1]
+    return create(tx, actor, link.kind, link.name, lifetime=lifetime, form="cookie")[1]
 
 
 def anyone_signed_in(db: Connection) -> bool:
@@ -109,16 +198,22 @@ def anyone_signed_in(db: Connection) -> bool:
 
 
 def listing(db: Connection, now: float) -> list[Json]:
-    return [
-        {
-            "id": row.id,
-            "kind": row.kind,
-            "form": row.form,
-            "name": row.name,
-            "user": row.user,
-            "status": "revoked" if row.revoked else "expired" if row.expires and row.expires <= now else "active",
-            "created": timestamp(row.created),
-            "expires": row.expires and timestamp(row.expires),
-        }
-        for row in db.execute(select(tokens).order_by(tokens.c.id))
-    ]
+    """A consent stands in for its access tokens."""
+    own = db.execute(select(tokens).where(tokens.c.consent.is_(None)).order_by(tokens.c.id))
+    items = [_item(row, row.kind, row.form, row.name, now) for row in own]
+    given = db.execute(select(consents).order_by(consents.c.id))
+    return items + [_item(row, "agent", "consent", row.agent, now) for row in given]
+
+
+def _item(row: Row[Any], kind: str, form: str, name: str, now: float) -> Json:
+    return {
+        "id": row.id,
+        "kind": kind,
+        "form": form,
+        "name": name,
+        "user": row.user,
+        "client": row.client,
+        "status": "revoked" if row.revoked else "expired" if row.expires and row.expires <= now else "active",
+        "created": timestamp(row.created),
+        "expires": row.expires and timestamp(row.expires),
+    }

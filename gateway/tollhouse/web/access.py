@@ -14,6 +14,7 @@ from starlette.routing import Route
 from tollhouse.audit.actor import Actor
 from tollhouse.errors import TollhouseError
 from tollhouse.identity.caller import Caller
+from tollhouse.oauth import sign_ins
 from tollhouse.text import digest
 from tollhouse.web.rate import Rate
 from tollhouse.web.reading import bearer_token, client_address, parse_pairs, read_body
@@ -37,6 +38,7 @@ CSP = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
     "frame-ancestors 'none'"
 )
+_ADVICE = {401: ("www-authenticate", "Bearer"), 429: ("retry-after", "1"), 503: ("retry-after", "1")}
 _HEADERS = {
     "content-security-policy": f"{CSP}; form-action 'self'",
     "x-content-type-options": "nosniff",
@@ -121,14 +123,26 @@ def _check_csrf(visit: Visit) -> None:
         raise Forbidden("This request did not come from the console. Reload the page and try again.")
 
 
+def _json_refusal(visit: Visit, error: TollhouseError) -> Response:
+    return json_response({"error": visit.gateway.redactor.text(str(error))}, error.status)
+
+
 class Access:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._strangers = Rate(burst=300, per_second=10)  # By address.
         self._holders = Rate(burst=3000, per_second=200)  # By token.
+        self._onlookers = Rate(burst=100, per_second=0.5)  # The POSTs of a user or an auditor: each leaves a record.
 
     def guarded(
-        self, method: str, path: str, kinds: Collection[str], handler: Handler, *, probe: bool = False
+        self,
+        method: str,
+        path: str,
+        kinds: Collection[str],
+        handler: Handler,
+        *,
+        probe: bool = False,
+        refusal: Callable[[Visit, TollhouseError], Response] = _json_refusal,
     ) -> Route:
         """A route for holders of these kinds of token. A `probe` reads nothing of the caller and has no rate limit."""
 
@@ -136,21 +150,27 @@ class Access:
             headers, began = request.scope["tollhouse.headers"], time.perf_counter()
             trusted = self._gateway.settings.config.trusted_proxies
             visit = Visit(self._gateway, request, client_address(request.scope, headers, trusted))
-            changes, admitted = method != "GET", False
+            changes, recorded, status = method != "GET", False, 500
             try:
                 if not probe:
                     await self._identify(visit, headers, kinds)
-                    admitted = visit.caller is not None and bool(kinds)
-                    self._authorize(visit, kinds)
-                if changes:
+                    recorded = changes and bool(kinds) and self._is_recorded(visit)
+                if recorded:  # Read even if it is refused, for the record's digest.
                     visit.body = await read_body(request.receive, headers, MAX_BODY)
-                    if kinds and visit.by_cookie:
-                        _check_csrf(visit)
+                self._authorize(visit, kinds)
+                if changes and not recorded:
+                    visit.body = await read_body(request.receive, headers, MAX_BODY)
+                if changes and kinds and visit.by_cookie:
+                    _check_csrf(visit)
                 response = await handler(visit)
+                status = response.status_code
             except TollhouseError as error:
-                response = self._refusal(error)
-            if changes and admitted and visit.caller and visit.caller.kind in SIGNED_IN:
-                self._record(visit, f"{method} {path}", response.status_code, began)
+                response, status = refusal(visit, error), error.status
+                if status in _ADVICE:
+                    response.headers.setdefault(*_ADVICE[status])
+            finally:
+                if recorded:
+                    self._record(visit, f"{method} {path}", status, began)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -160,15 +180,27 @@ class Access:
         return route
 
     async def _identify(self, visit: Visit, headers: dict[str, str], kinds: Collection[str]) -> None:
-        auth = self._gateway.auth
+        auth, caller, cookie = self._gateway.auth, None, ""
         if kinds and "authorization" in headers:
-            visit.caller = await auth.holder(bearer_token(headers) or "", "bearer")
-        elif "metrics" not in kinds and (cookie := visit.request.cookies.get(visit.cookie_name)):
-            visit.caller, visit.by_cookie = await auth.holder(cookie, "cookie"), True
-        if visit.caller is None:
+            caller = await auth.holder(bearer_token(headers) or "", "bearer")
+        elif "metrics" not in kinds and (cookie := visit.request.cookies.get(visit.cookie_name, "")):
+            caller, visit.by_cookie = await auth.holder(cookie, "cookie"), True
+        if caller is None:
             self._strangers.take(visit.address)
-        else:
-            self._holders.take(visit.caller.token_id)
+            return
+        self._holders.take(caller.token_id)
+        sign_in = caller.person.sign_in if cookie and caller.person else None
+        if sign_in and auth.provider and sign_in.checked + auth.provider.config.recheck < time.time():
+            await sign_ins.recheck(self._gateway, sign_in)
+            caller = await auth.holder(cookie, "cookie")
+        visit.caller = caller
+
+    def _is_recorded(self, visit: Visit) -> bool:
+        if visit.caller is None or visit.caller.kind not in SIGNED_IN:
+            return False
+        if visit.caller.kind not in PEOPLE:
+            self._onlookers.take(visit.caller.name)
+        return True
 
     def _authorize(self, visit: Visit, kinds: Collection[str]) -> None:
         if not kinds:
@@ -178,14 +210,6 @@ class Access:
             raise Unauthenticated(f"This needs a valid {' or '.join(kinds)} token, as `Authorization: Bearer TOKEN`.")
         if visit.caller.kind not in kinds:
             raise Forbidden(f"This needs the role {' or '.join(kinds)}; yours is {visit.caller.kind}.")
-
-    def _refusal(self, error: TollhouseError) -> Response:
-        response = json_response({"error": self._gateway.redactor.text(str(error))}, error.status)
-        if error.status == 401:
-            response.headers["www-authenticate"] = "Bearer"
-        elif error.status in (429, 503):
-            response.headers["retry-after"] = "1"
-        return response
 
     def _record(self, visit: Visit, route: str, status: int, began: float) -> None:
         """The request itself, refused or not. What it changed has its own record, in the change's transaction."""

@@ -10,8 +10,10 @@ from starlette.routing import Route
 from tollhouse.approvals import queue
 from tollhouse.calls import taint
 from tollhouse.errors import StoreError, TollhouseError
+from tollhouse.identity import leavers
+from tollhouse.oauth import clients
 from tollhouse.servers import pins
-from tollhouse.web.access import ADMINS, ANYONE, PEOPLE, Access, Visit, json_response
+from tollhouse.web.access import ADMINS, ANYONE, INSPECTORS, PEOPLE, WATCHERS, Access, Visit, json_response
 
 
 def routes(access: Access) -> list[Route]:
@@ -20,17 +22,20 @@ def routes(access: Access) -> list[Route]:
         route("GET", "/healthz", ANYONE, healthz, probe=True),
         route("GET", "/readyz", ANYONE, readyz, probe=True),
         route("GET", "/metrics", ("metrics", "admin"), metrics),
-        route("GET", "/api/v1/approvals", PEOPLE, list_approvals),
-        route("GET", "/api/v1/approvals/{id}", PEOPLE, get_approval),
+        route("GET", "/api/v1/approvals", WATCHERS, list_approvals),
+        route("GET", "/api/v1/approvals/{id}", WATCHERS, get_approval),
         route("POST", "/api/v1/approvals/{id}/approve", PEOPLE, partial(decide, "approved")),
         route("POST", "/api/v1/approvals/{id}/reject", PEOPLE, partial(decide, "rejected")),
         route("POST", "/api/v1/approvals/{id}/reveal", PEOPLE, reveal),
-        route("GET", "/api/v1/policy", ADMINS, policy),
-        route("GET", "/api/v1/servers", ADMINS, servers),
-        route("GET", "/api/v1/pins", ADMINS, list_pins),
+        route("GET", "/api/v1/policy", INSPECTORS, policy),
+        route("GET", "/api/v1/servers", INSPECTORS, servers),
+        route("GET", "/api/v1/pins", INSPECTORS, list_pins),
         route("POST", "/api/v1/pins/accept", ADMINS, accept_pins),
-        route("GET", "/api/v1/taint", PEOPLE, list_taint),
+        route("GET", "/api/v1/taint", WATCHERS, list_taint),
         route("POST", "/api/v1/taint/clear", PEOPLE, clear_taint),
+        route("GET", "/api/v1/clients", INSPECTORS, list_clients),
+        route("POST", "/api/v1/clients/revoke", ADMINS, revoke_client),
+        route("POST", "/api/v1/users/revoke", ADMINS, revoke_user),
     ]
 
 
@@ -129,3 +134,19 @@ async def clear_taint(visit: Visit) -> Response:
     )
     await visit.gateway.changes.catch_up()
     return json_response({"cleared": cleared})
+
+
+async def list_clients(visit: Visit) -> Response:
+    return json_response({"items": await visit.gateway.store.fetch(clients.listing), "next": None})
+
+
+async def revoke_client(visit: Visit) -> Response:
+    if not (id := visit.fields(client_id=str).get("client_id")):
+        raise TollhouseError("Give `client_id`.")
+    return json_response(await visit.gateway.writer.submit(lambda tx: clients.revoke(tx, visit.actor, id)))
+
+
+async def revoke_user(visit: Visit) -> Response:
+    if not (user := visit.fields(user=str).get("user")):
+        raise TollhouseError("Give `user`.")
+    return json_response(await visit.gateway.writer.submit(lambda tx: leavers.revoke_user(tx, visit.actor, user)))

@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tollhouse.config.values import is_loopback
 from tollhouse.endpoint.reply import respond
+from tollhouse.oauth.discovery import OPENID_METADATA, RESOURCE_METADATA, SERVER_METADATA
 from tollhouse_adapters import wire
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # Probes and scrapers come by IP address. These routes take no cookie, so DNS rebinding gains nothing from them.
 _ANY_HOST = ("/healthz", "/readyz", "/metrics")
+# These heed no cookie either, and a client in a browser needs them before it can be known.
+_ANY_ORIGIN = ("/oauth/register", "/oauth/token", "/oauth/revoke", "/oauth/jwks")
 _ONLY_ONCE = ("host", "origin", "authorization")
 _EXPOSED = b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After"
 
@@ -50,17 +53,15 @@ class Front:
             code = wire.HEADER_MISMATCH if repeated.startswith("mcp-") else wire.INVALID_REQUEST
             await _refuse(send, 400, f"The {repeated} header appears more than once.", code)
             return
-        path = scope["path"]
-        # A proxy may or may not strip the prefix.
-        if self._prefix and (path == self._prefix or path.startswith(self._prefix + "/")):
-            path = scope["path"] = path.removeprefix(self._prefix) or "/"
+        path = scope["path"] = self._without_prefix(scope["path"]) if self._prefix else scope["path"]
         if not _is_own_host(headers.get("host", "")[:300], self._host) and path not in _ANY_HOST:
             await _refuse(send, 403, "This Host is not the gateway's. If it should be, set `public_url`.")
             return
         is_mcp = path in ("/mcp", "/mcp/")
         if (origin := headers.get("origin")) is not None:
-            if is_mcp and origin in self._gateway.settings.config.allowed_origins:
-                send = _with_cors(send, origin)
+            is_open = path in _ANY_ORIGIN or path.startswith("/.well-known/")
+            if is_open or (is_mcp and origin in self._gateway.settings.config.allowed_origins):
+                send = _with_cors(send, "*" if is_open else origin)
                 if scope["method"] == "OPTIONS":
                     await _preflight(send, headers)
                     return
@@ -72,6 +73,13 @@ class Front:
         else:
             scope["tollhouse.headers"] = headers
             await self._rest(scope, receive, send)
+
+    def _without_prefix(self, path: str) -> str:
+        """A proxy may or may not strip it. And a well-known URI has it after its own name."""
+        for head in ("", RESOURCE_METADATA, SERVER_METADATA, OPENID_METADATA):
+            if f"{path}/".startswith(f"{head}{self._prefix}/"):
+                return head + path.removeprefix(head + self._prefix) or "/"
+        return path
 
     def _is_own_origin(self, origin: str, headers: dict[str, str], is_mcp: bool) -> bool:
         scheme, _, authority = origin.partition("://")

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
+from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 from tollhouse.web.access import CSP, Visit
 from tollhouse_adapters import jsonio
@@ -58,3 +59,8 @@ def render_form(visit: Visit, template: str, status: int = 200, **values: Any) -
     response = render(visit, template, status, **values)
     response.headers.update({"content-security-policy": CSP, "referrer-policy": "same-origin"})
     return response
+
+
+def problem_page(visit: Visit, error: TollhouseError) -> HTMLResponse:
+    """A refusal on a route that people open in a browser."""
+    return render(visit, "problem.html", error.status, problem=visit.gateway.redactor.text(str(error)))

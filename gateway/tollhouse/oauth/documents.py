@@ -1,0 +1,56 @@
+"""What clients publish about themselves: Client ID Metadata Documents, and public keys."""
+
+import time
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
+
+from tollhouse.oauth import clients, redirects
+from tollhouse.oauth.clients import Client
+from tollhouse.oauth.errors import OAuthError
+from tollhouse.oauth.fetch import public_json
+from tollhouse.oauth.keys import Keys
+
+T = TypeVar("T")
+MAX_KEPT = 100
+
+
+def is_document(client_id: str) -> bool:
+    return client_id.startswith("https://")
+
+
+def _keep(kept: dict[str, T], url: str, value: T) -> None:
+    kept[url] = value
+    if len(kept) > MAX_KEPT:
+        del kept[next(iter(kept))]
+
+
+class Documents:
+    """Only a cache. A consent stores the client as the person saw it."""
+
+    def __init__(self) -> None:
+        self._clients: dict[str, tuple[Client, float]] = {}
+        self._keys: dict[str, Keys] = {}
+
+    async def client(self, url: str) -> Client:
+        if (kept := self._clients.get(url)) and time.monotonic() < kept[1]:
+            return kept[0]
+        path = "" if redirects.fault(url) else unquote(urlsplit(url).path)
+        if path in ("", "/") or {".", ".."} & set(path.split("/")):
+            raise OAuthError("invalid_client", "A client's URL has a path, and no user name, fragment or dot segment.")
+        document, age = await public_json(url)
+        settings = clients.read_metadata(document, default_method="none")
+        if document.get("client_id") != url:
+            raise OAuthError("invalid_client", "The `client_id` in the client's document is not the document's URL.")
+        if "client_name" not in settings or settings["token_endpoint_auth_method"].startswith("client_secret"):
+            raise OAuthError("invalid_client", "A client's document has a `client_name`, and uses no shared secret.")
+        client = Client(url, "document", settings)
+        _keep(self._clients, url, (client, time.monotonic() + age))
+        return client
+
+    def keys(self, url: str) -> Keys:
+        async def fetch() -> object:
+            return (await public_json(url))[0]
+
+        if url not in self._keys:
+            _keep(self._keys, url, Keys(fetch))
+        return self._keys[url]

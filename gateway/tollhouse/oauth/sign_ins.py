@@ -1,0 +1,127 @@
+"""Sign-ins at the identity provider, and asking it whether they still hold."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Row, delete, or_, select, update
+
+from tollhouse.audit.actor import Actor
+from tollhouse.audit.chain import record
+from tollhouse.config.auth import AuthConfig
+from tollhouse.identity import people, tokens
+from tollhouse.identity.caller import Person, SignIn
+from tollhouse.oauth.errors import Unavailable
+from tollhouse.oauth.provider import Profile, Provider, Refused
+from tollhouse.secrets.keys import MasterKey
+from tollhouse.store import schema
+from tollhouse.store.schema import consents, sign_ins
+from tollhouse.store.transaction import Transaction
+from tollhouse.text import new_id, timestamp
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+
+if TYPE_CHECKING:
+    from tollhouse.gateway import Gateway
+
+log = logging.getLogger("tollhouse")
+#: The lifetime of a sign-in about which the provider cannot be asked again, because it gave no refresh token.
+UNCHECKED_LIFETIME = 8 * 3600
+CLAIM = 90  # Seconds for which one gateway may be asking before another does.
+PATIENCE = 25
+
+
+def _sealed(key: MasterKey, id: str, answer: Json) -> bytes | None:
+    token = answer.get("refresh_token")
+    return key.encrypt(f"sign_ins/{id}", token.encode()) if token and type(token) is str else None
+
+
+async def begin(gateway: "Gateway", provider: Provider, profile: Profile, answer: Json, address: str) -> str:
+    """Returns the cookie of a person whom the provider has just vouched for, with the tokens in `answer`."""
+    auth, id, now, cookie = gateway.auth.config, new_id("sgn"), time.time(), tokens.new_secret("thc")
+    refresh, issuer, user = _sealed(gateway.key, id, answer), provider.config.issuer, profile.user
+    expires = now + (auth.max_age if refresh else min(auth.max_age, UNCHECKED_LIFETIME))
+    role = people.role_of(auth, Person(user, "user", SignIn(id, issuer, profile.groups, now, now, expires)))
+    if role is None:
+        raise Refused(f"You are known as {user}, but have no role here. An admin can give you one under `auth.roles`.")
+    if refresh is None:
+        log.warning("the identity provider gave no refresh token, so this sign-in lasts 8 hours at most")
+
+    def job(tx: Transaction) -> None:
+        about = {"issuer": issuer, "subject": profile.subject, "groups": jsonio.dumps(profile.groups).decode()}
+        tx.put(sign_ins, id=id, user=user, refresh=refresh, checked=now, created=now, expires=expires, **about)
+        token = tokens.insert(tx, cookie, kind=role, form="cookie", name=user, user="", expires=expires, sign_in=id)
+        actor = Actor(user, "console", {"address": address})
+        actor.did(tx, "login.provider", token=token, kind=role, name=user, sign_in=id, expires=timestamp(expires))
+
+    await gateway.writer.submit(job)
+    return cookie
+
+
+async def recheck(gateway: "Gateway", sign_in: SignIn) -> None:
+    """Have the provider asked about a sign-in, by one request of one gateway: its refresh token may work only once.
+
+    Afterwards the store holds what it said. Raises `Unavailable` if it said nothing.
+    """
+    provider, deadline = gateway.auth.provider, time.monotonic() + PATIENCE
+    if provider is None or provider.config.issuer != sign_in.issuer:
+        return
+    while time.monotonic() < deadline:
+        row = await gateway.store.fetch(lambda db: db.execute(select(sign_ins).filter_by(id=sign_in.id)).first())
+        if row is None or row.refresh is None or row.checked > sign_in.checked:
+            return
+        if (row.checking or 0) < time.time() and await gateway.writer.submit(partial(_claim, row)):
+            # Shielded: once a refresh token has been spent, its successor must be stored whoever still waits.
+            if failure := await asyncio.shield(gateway.tasks.spawn(_ask(gateway, provider, row))):
+                raise failure
+            return
+        await asyncio.sleep(0.05)
+    raise Unavailable("The identity provider is still being asked about this sign-in. Try again.")
+
+
+def _claim(row: Row[Any], tx: Transaction) -> bool:
+    free = or_(sign_ins.c.checking.is_(None), sign_ins.c.checking < tx.now)
+    same = update(sign_ins).filter_by(id=row.id, checked=row.checked, refresh=row.refresh)
+    return bool(tx.db.execute(same.where(free).values(checking=tx.now + CLAIM)).rowcount)
+
+
+async def _ask(gateway: "Gateway", provider: Provider, row: Row[Any]) -> Unavailable | None:
+    submit, mine = gateway.writer.submit, update(sign_ins).filter_by(id=row.id)
+    try:
+        answer = await provider.refresh(gateway.key.decrypt(f"sign_ins/{row.id}", row.refresh).decode())
+        if successor := _sealed(gateway.key, row.id, answer):
+            await submit(lambda tx: tx.db.execute(mine.values(refresh=successor)).rowcount)
+        profile = await provider.profile(answer, subject=row.subject)
+        if profile.user != row.user:
+            raise Refused("The identity provider now gives this person another name.")
+    except Refused as refusal:
+        await submit(partial(_end, row, gateway.redactor.text(str(refusal))))
+    except Unavailable as failure:
+        log.warning("a sign-in cannot be checked: %s", failure)
+        await submit(lambda tx: tx.db.execute(mine.values(checking=None)).rowcount)
+        return failure
+    else:
+        await submit(partial(_confirm, gateway.auth.config, row, profile.groups))
+    return None
+
+
+def _end(row: Row[Any], reason: str, tx: Transaction) -> None:
+    tokens.end(tx, schema.tokens.c.sign_in == row.id)
+    tokens.end_consents(tx, consents.c.sign_in == row.id)
+    tx.db.execute(delete(sign_ins).filter_by(id=row.id))
+    record(tx, "sign_in.ended", {"sign_in": row.id, "user": row.user, "reason": reason})
+
+
+def _confirm(auth: AuthConfig, row: Row[Any], groups: tuple[str, ...], tx: Transaction) -> None:
+    written = jsonio.dumps(groups).decode()
+    if written != row.groups:
+        person = Person(row.user, "user", SignIn(row.id, row.issuer, groups, tx.now, row.created, row.expires))
+        agents = tx.db.execute(select(consents.c.agent).filter_by(sign_in=row.id).distinct()).scalars().all()
+        lost = sorted(agent for agent in agents if not people.may_use(auth, person, agent))
+        tokens.end_consents(tx, (consents.c.sign_in == row.id) & consents.c.agent.in_(lost))
+        fields = {"sign_in": row.id, "user": row.user, "role": people.role_of(auth, person), "lost_agents": lost}
+        record(tx, "sign_in.changed", fields)
+    checked = max(tx.now, row.checked + 0.001)  # It must rise, whatever this replica's clock says.
+    tx.db.execute(update(sign_ins).filter_by(id=row.id).values(groups=written, checked=checked, checking=None))

@@ -1,0 +1,133 @@
+"""Where a person lets a client act as an agent, and takes that back."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from tollhouse.errors import Conflict, NotFound, TollhouseError
+from tollhouse.identity import people, tokens
+from tollhouse.oauth import clients, consents, documents, redirects
+from tollhouse.oauth.clients import Client
+from tollhouse.web.access import ANYONE, SIGNED_IN, Access, Forbidden, Visit
+from tollhouse.web.oauth import load_authlib, require_enabled
+from tollhouse.web.pages import prefix, problem_page, render_form
+from tollhouse.web.rate import Rate
+from tollhouse.web.reading import parse_pairs
+from tollhouse.web.sign_in import sign_in_page
+
+if TYPE_CHECKING:
+    from tollhouse.oauth.server import Authorization
+
+MAX_QUERY = 8192
+
+
+def routes(access: Access) -> list[Route]:
+    route, fetches = partial(access.guarded, refusal=problem_page), Rate(burst=60, per_second=0.5)
+    return [
+        route("GET", "/oauth/authorize", ANYONE, partial(ask, fetches)),
+        route("POST", "/oauth/authorize", SIGNED_IN, partial(answer, fetches)),
+        route("GET", "/account", ANYONE, account),
+        route("POST", "/account/consents/{id}/revoke", SIGNED_IN, disconnect),
+    ]
+
+
+@dataclass(frozen=True)
+class _Question:
+    client: Client
+    request: "Authorization"
+
+
+async def _read(visit: Visit, fetches: Rate) -> _Question | None:
+    """None if nothing can be said before the person has signed in: strangers cannot have a document fetched."""
+    gateway, auth, query = visit.gateway, require_enabled(visit), visit.request.scope["query_string"]
+    if len(query) > MAX_QUERY:
+        raise TollhouseError(f"The request is longer than the limit of {MAX_QUERY} characters.")
+    pairs = parse_pairs(query)
+    id = dict(pairs).get("client_id", "")
+    client = await gateway.store.fetch(lambda db: clients.find(db, id))
+    if documents.is_document(id) and not (client and client.revoked):
+        if not auth.oauth.metadata_documents:
+            raise TollhouseError("This gateway does not take a URL as a client's id (`auth.oauth.metadata_documents`).")
+        if visit.caller is None:
+            return None
+        fetches.take(visit.caller.name)
+        client = await gateway.documents.client(id)
+    if client is None or client.revoked:
+        raise TollhouseError("This client is unknown or revoked. Remove the gateway from the client, and add it again.")
+    await load_authlib()
+    from tollhouse.oauth.server import Authorization
+
+    return _Question(client, Authorization(gateway.base_url, client, pairs))
+
+
+def _agents(visit: Visit) -> list[str]:
+    gateway, person = visit.gateway, visit.caller and visit.caller.person
+    return [
+        name for name in gateway.settings.config.agents if person and people.may_use(gateway.auth.config, person, name)
+    ]
+
+
+async def ask(fetches: Rate, visit: Visit) -> Response:
+    question, here = await _read(visit, fetches), f"/oauth/authorize?{visit.request.url.query}"
+    if question and question.request.refusal:
+        url, error = question.request.refusal
+        # Anyone can register any redirect URI, so until a person has trusted it, it is no place to send people.
+        if not (question.client.trusted or redirects.is_local(url)):
+            raise error
+        return RedirectResponse(url, 303)
+    if question is None or visit.caller is None:
+        return sign_in_page(visit, here)
+    client, config = question.client, visit.gateway.settings.config
+    return render_form(
+        visit,
+        "consent.html",
+        here=here,
+        client=client,
+        publisher=urlsplit(client.id).netloc if client.origin == "document" else None,
+        destination=redirects.destination(question.request.redirect_uri),
+        agents={name: config.agents[name] for name in _agents(visit)},
+    )
+
+
+async def answer(fetches: Rate, visit: Visit) -> Response:
+    caller, agent = visit.caller, visit.form.get("agent", "")
+    if caller is None or not visit.by_cookie:
+        raise Forbidden("A consent is given in a browser, by a person who is signed in. A token cannot give one.")
+    question = await _read(visit, fetches)
+    assert question is not None
+    if question.request.refusal:
+        raise question.request.refusal[1]
+    if visit.form.get("decision") != "allow":
+        return RedirectResponse(question.request.deny(), 303)
+    if agent not in _agents(visit):
+        raise Forbidden("Choose one of the agents that you may use.")
+    url, code, terms = question.request.allow()
+    job = partial(
+        consents.give, actor=visit.actor, by=caller, client=question.client, agent=agent, code=code, terms=terms
+    )
+    if why_not := await visit.gateway.writer.submit(job):
+        raise Conflict(why_not)
+    return RedirectResponse(url, 303)
+
+
+async def account(visit: Visit) -> Response:
+    if (caller := visit.caller) is None:
+        return sign_in_page(visit, "/account")
+    items = await visit.gateway.store.fetch(lambda db: consents.of_user(db, caller.name, time.time()))
+    shown = [item | {"destination": redirects.destination(item["destination"])[1]} for item in items]
+    return render_form(visit, "account.html", items=shown, mcp_url=f"{visit.gateway.base_url}/mcp")
+
+
+async def disconnect(visit: Visit) -> Response:
+    gateway, id, actor = visit.gateway, visit.request.path_params["id"], visit.actor
+    if id not in [
+        item["id"] for item in await gateway.store.fetch(lambda db: consents.of_user(db, actor.name, time.time()))
+    ]:
+        raise NotFound("You have no such connected client.")
+    await gateway.writer.submit(lambda tx: tokens.revoke(tx, actor, id))
+    return RedirectResponse(f"{prefix(visit)}/account", 303)
