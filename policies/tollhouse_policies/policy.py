@@ -11,7 +11,7 @@ from .labels import Tool
 from .paths import normalise, operator_path
 from .plan import Plan, Setting
 from .ready import Landmarks
-from .rules import compile_rules
+from .rules import RuleIndex, compile_rules
 from .selectors import Selectors
 from .taint import TaintPolicy
 from .workspaces import Workspaces, merge
@@ -59,7 +59,7 @@ class Policy:
         self._base_dir, self._home = base_dir, normalise(home)
         self._agents = {name: _CompiledAgent(name, agent, base_dir, home) for name, agent in agents.items()}
         self._nobody = _CompiledAgent("", Agent(), base_dir, home)
-        self._rules = compile_rules(rules, agents)
+        self._rules = RuleIndex(compile_rules(rules, agents))
         self._own = [operator_path(path, base_dir, home) for path in own_paths]
         self._real: Resolved = {}
         workspaces = {root for agent in self._agents.values() for root in agent.roots or ()}
@@ -84,8 +84,7 @@ class Policy:
             base_dir=self._base_dir,
             home=self._home,
         )
-        rules = [rule for rule in self._rules if rule.selects(agent_name, tool)]
-        return Plan(setting, tool, listed or [_NO_GRANT], rules)
+        return Plan(setting, tool, listed or [_NO_GRANT], self._rules.selecting(agent_name, tool))
 
 
 def _both_names(roots: Iterable[str], real: Resolved) -> frozenset[str]:

@@ -31,6 +31,25 @@ class CompiledRule:
         return self.agents.matches(agent) and self.tools.matches(tool) and (not self.ready or self.ready.concerns(tool))
 
 
+class RuleIndex:
+    """Most rules name their tools outright, so a plan need not try every rule."""
+
+    def __init__(self, rules: Sequence[CompiledRule]) -> None:
+        self._rules = rules
+        self._general: list[int] = []
+        self._by_name: dict[str, list[int]] = {}
+        for place, rule in enumerate(rules):
+            if any(is_glob(pattern) or ":" in pattern for pattern in rule.tools.patterns):
+                self._general.append(place)
+            else:
+                for name in rule.tools.patterns:
+                    self._by_name.setdefault(name, []).append(place)
+
+    def selecting(self, agent: str, tool: Tool) -> list[CompiledRule]:
+        places = {*self._general, *self._by_name.get(tool.exposed, ()), *self._by_name.get(tool.full_name, ())}
+        return [rule for place in sorted(places) if (rule := self._rules[place]).selects(agent, tool)]
+
+
 def compile_rules(entries: Sequence[Rule | Include | str], agents: Collection[str]) -> list[CompiledRule]:
     rules: dict[str, CompiledRule] = {}
     for index, given in enumerate(entries):

@@ -94,6 +94,11 @@ def test_a_path_rule_that_another_tool_walks_around(found, allow, rules, through
     assert messages == ([f"`a` can reach the paths that `r` guards through `{through}`."] if through else [])
 
 
+def test_a_well_known_shell_without_labels_and_a_packs_other_ways_to_run_code(found):
+    servers = {"sh": {"command": "npx", "args": ["mcp-server-commands"]}, "b": {"command": "b", "pack": "playwright"}}
+    assert severities(found("shell-allowed", {"allow": ["sh__*", "b__*"]}, servers=servers)) == ["high", "medium"]
+
+
 def test_a_shell_walks_around_workspaces(found):
     agent = {"allow": ["files:read", "sh__bash"], "workspaces": {"/srv": ["read", "exec"]}}
     assert len(found("path-bypass", agent)) == 1

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from tests.policies.kit import decide, policy, tool
 from tollhouse_policies import Facts
 
@@ -59,3 +61,10 @@ def test_guards_say_what_can_tighten_a_decision_and_which_arguments_they_read():
         ("loop", set(), False, False),
     ]
     assert policy().plan("a", tool(traits=["read"], cost="size(args)")).guards()[0].arguments is None
+
+
+def test_a_rule_that_names_a_tool_finds_it_by_either_name_and_counts_once():
+    renamed = replace(tool(), exposed="other")
+    for names in (["s__t"], ["other"], ["s__t", "other"], ["x", "s:write"]):
+        matches = decide(policy([{"name": "r", "tools": names, "effect": "ask"}]).plan("a", renamed), {}).matches
+        assert [match.rule for match in matches] == ["r", "agents.a.allow"]

@@ -12,11 +12,20 @@ from tollhouse.policy.inventory import Inventory
 from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
 from tollhouse_policies import Decision, Guard, Plan, Selectors, Tool, pack_tools
+from tollhouse_policies.arguments import parts
 
 _ANY_COMMAND = "any-program --any-option"
 _OUTSIDERS = ("https://outsider.example/x", "someone@outsider.example", "outsider")
 _PATH_NAME = re.compile(r"(?i)(?:path|file|file_?name|dir|directory|folder|cwd)s?$")
 _SHELL_NAMES = {*pack_tools("shell"), "sh", "terminal", "run_terminal_cmd", "start_process"} - {"run"}
+_SHELL_PACKAGES = {"mcp-server-commands": "run_command", "mcp-shell-server": "shell_execute"}
+_ANY = "`{}` can run any command through a shell, unattended: {}."
+_CONFINE = 'Move it to `ask`, or add a rule for it with `unless: shell_only(args.command, ["git status", ...])`.'
+_SHELL_FINDINGS: dict[str, tuple[Severity, str, str]] = {
+    "open": ("high", _ANY, _CONFINE),
+    "screened": ("medium", f"{_ANY} Its rules catch some spellings of some commands, not a script.", _CONFINE),
+    "code": ("medium", "`{}` can run code unattended: {}.", 'Add "*:exec" to its `ask` or `deny`.'),
+}
 _BLANKET = {"*", "*:untrusted", "*:read"}
 
 
@@ -59,9 +68,13 @@ class _Agent:
         self._open_shells = [grant for grant in self._allowed if grant.is_shell and self._runs_anything(grant)]
 
     def _named(self) -> Iterator[Tool]:
-        """Tools that only the agent's list tells of, on servers whose own list is not known."""
-        for name in dict.fromkeys(self._config.allow):
-            tool = None if re.search(r"[*?:]", name) else self._inventory.find("tool", name)
+        """On servers whose lists are not known: the tools that the agent's list names, and well-known shells."""
+        names = [name for name in self._config.allow if not re.search(r"[*?:]", name)]
+        for server, offering in self._inventory.servers.items():
+            line = " ".join((offering.config.command or "", *offering.config.args))
+            names += [f"{server}__{tool}" for package, tool in _SHELL_PACKAGES.items() if package in line]
+        for name in dict.fromkeys(names):
+            tool = self._inventory.find("tool", name)
             if tool and not self._inventory.knows(tool) and self._inventory.servers[tool.server].caveat:
                 yield tool
 
@@ -92,23 +105,30 @@ class _Agent:
         return self._passes(grant, _arguments(list(grant.tool.labels.command) or by_name, _ANY_COMMAND))
 
     def shells(self) -> Iterator[Finding]:
-        fix = 'Move it to `ask`, or add a rule for it with `unless: shell_only(args.command, ["git status", ...])`.'
-        groups: dict[tuple[Where, bool], list[_Grant]] = {}
+        groups: dict[tuple[Where, str], list[_Grant]] = {}
         for grant in self._open_shells:
-            command = grant.tool.labels.command or ("command",)
-            screened = any(guard.kind in ("condition", "ready") and guard.reads(command) for guard in grant.guards)
-            groups.setdefault((self._grant_of(grant.tool), screened), []).append(grant)
-        for (where, screened), grants in groups.items():
-            message = f"`{self._name}` can run any command through a shell, unattended: {_names(grants)}."
-            message += " Its rules catch some spellings of some commands, and a script passes them." if screened else ""
-            yield self._found(where, "medium" if screened else "high", "shell-allowed", message, fix)
+            groups.setdefault((self._grant_of(grant.tool), self._degree(grant)), []).append(grant)
+        for (where, degree), grants in groups.items():
+            severity, message, fix = _SHELL_FINDINGS[degree]
+            yield self._found(where, severity, "shell-allowed", message.format(self._name, _names(grants)), fix)
+
+    def _degree(self, grant: _Grant) -> str:
+        tool = grant.tool
+        if not tool.labels.command and self._is_in_pack(tool):
+            return "code"
+        command = tool.labels.command or ("command",)
+        screened = any(guard.kind in ("condition", "ready") and guard.reads(command) for guard in grant.guards)
+        return "screened" if screened else "open"
+
+    def _is_in_pack(self, tool: Tool) -> bool:
+        return tool.name in pack_tools(self._inventory.servers[tool.server].config.pack)
 
     def workspace_bypasses(self) -> Iterator[Finding]:
         if self._config.workspaces is None:
             return
         where = ("agents", self._name, "workspaces")
-        if self._open_shells:
-            message = f"Workspaces do not bind what a command does, so {_names(self._open_shells)} walks around them."
+        if shells := [grant for grant in self._open_shells if grant.tool.local or grant.tool.labels.command]:
+            message = f"Workspaces do not bind what a command does, so {_names(shells)} walks around them."
             yield self._found(where, "medium", "path-bypass", message, "Move the shell to `ask`, or use `shell_only`.")
         if loose := [name for grant in self._allowed for name in self._undeclared_paths(grant.tool)]:
             message = (
@@ -118,22 +138,19 @@ class _Agent:
 
     def _undeclared_paths(self, tool: Tool) -> list[str]:
         definition = self._inventory.definition(tool)
-        if (
-            definition is None
-            or not tool.local
-            or tool.name in pack_tools(self._inventory.servers[tool.server].config.pack)
-        ):
+        if definition is None or not tool.local or self._is_in_pack(tool):
             return []
         declared = {name.partition(".")[0] for name, _ in tool.labels.paths}
         properties = wire.member(definition.value["inputSchema"], "properties")
         return [f"{tool.exposed}.{name}" for name in properties if name not in declared and _PATH_NAME.search(name)]
 
     def rule_bypasses(self) -> Iterator[Finding]:
+        by_rule: dict[str | None, list[tuple[_Grant, Guard]]] = {}
+        for grant in self._all:
+            for guard in _path_rules(grant):
+                by_rule.setdefault(guard.match.rule, []).append((grant, guard))
         for index, rule in enumerate(self._settings.config.rules):
-            guarded = [
-                (grant, guard) for grant in self._all for guard in _path_rules(grant) if guard.match.rule == rule.name
-            ]
-            if not guarded:
+            if not (guarded := by_rule.get(rule.name)):
                 continue
             guard, access = (
                 guarded[0][1],
@@ -203,12 +220,12 @@ def _path_rules(grant: _Grant) -> list[Guard]:
 
 def _to(tool: Tool, place: str) -> Json:
     """The arguments of a call that reaches an outsider."""
-    names = ["uri"] if tool.kind == "resource" else [part for each in tool.labels.destinations for part in _parts(each)]
+    names = (
+        ["uri"]
+        if tool.kind == "resource"
+        else [part for each in tool.labels.destinations for part in parts(each) or [each]]
+    )
     return _arguments(names, place) | _arguments(list(tool.labels.command), f"curl {place}")
-
-
-def _parts(destination: str) -> list[str]:
-    return re.findall(r"\{([^{}]+)\}", destination) or [destination]
 
 
 def _arguments(names: list[str], text: str) -> Json:
