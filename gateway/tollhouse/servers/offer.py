@@ -16,7 +16,7 @@ from tollhouse.servers.launch import Launch
 from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
 from tollhouse_adapters.servers.stdio import Command
-from tollhouse_policies import Plan, Tool, any_untrusted, read_labels
+from tollhouse_policies import Plan, Tool, any_untrusted, like_namesake, read_labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +77,11 @@ class Offer:
         untrusted = any("untrusted" in target.tool.labels.traits for target in tools)
         labels = read_labels(untrusted or any_untrusted(config.pack, config.tools))
         local = config.command is not None
-        self.prompts = [
-            Target(self, Tool(server, name, names.exposed_name(server, config, name), "prompt", labels), definition)
-            for name, definition in checked.entries["prompts"].items()
-        ]
+        namesakes = {target.tool.name: target.tool for target in tools}
+        self.prompts: list[Target] = []
+        for name, definition in checked.entries["prompts"].items():
+            prompt = Tool(server, name, names.exposed_name(server, config, name), "prompt", labels)
+            self.prompts.append(Target(self, like_namesake(prompt, namesakes.get(name)), definition))
         self.resource = Target(self, Tool(server, "", f"{server}__resource", "resource", labels, local, bases), None)
         self.resources = checked.entries["resources"]
         self.templates = checked.entries["resourceTemplates"]
