@@ -1,6 +1,7 @@
 """One HTTP response: plain JSON if the answer is quick and alone, else a stream of events with keep-alives."""
 
 import asyncio
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
 from tollhouse_adapters.tasks import wait_for_event
 
+log = logging.getLogger("tollhouse")
 WATCH_AFTER = 0.05  # Most calls are over by then, and never pay for a second task.
 FIRST_BYTE = 5
 CHUNK = 256 * 2**10
@@ -130,6 +132,7 @@ class Reply:
                         chunk, more = data[start : start + CHUNK], not last or start + CHUNK < len(data)
                         await self._send({"type": "http.response.body", "body": chunk, "more_body": more})
         except TimeoutError:
+            log.warning("a client stopped reading, and its response was dropped", extra={"agent": self._owner[0]})
             self._lose()
         finally:
             self._backlog[self._owner] -= len(data)
