@@ -9,6 +9,7 @@ from tests.support import programs
 from tests.support.client import Client
 from tests.support.gateway import Gateway
 from tests.support.mock import Mock
+from tests.support.pipe import PipeClient
 from tests.support.processes import reserved_port, serving
 from tests.support.shim import token_shim
 
@@ -31,6 +32,9 @@ class Rig(contextlib.ExitStack):
 
     def client(self, url, token=None, era="modern", **options):
         return self.enter_context(Client(url, token, era, **options))
+
+    def pipe(self, command, era="modern", **options):
+        return self.enter_context(PipeClient(command, self._folder("pipe") / "stderr", era, **options))
 
     def shim(self, url, token, **options):
         return self.enter_context(token_shim(url, token, **options))
