@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.state import connect, records, sign_in_link, sql
-from tests.support.waiting import parallel
+from tests.support.waiting import eventually, parallel
 
 expect.set_options(timeout=20_000)
 
@@ -54,8 +54,7 @@ def signed_in(gateway):
 def test_the_first_start_prints_a_link_until_somebody_has_signed_in(rig):
     gateway = rig.gateway({})
     links = lambda: re.findall(r"http://\S+/login\?code=\S+", gateway.output())  # noqa: E731
-    gateway.token(admin="admin")
-    [link] = links()
+    [link] = eventually(links)
     answer = visit(gateway, link)
     [cookie] = http.cookies.SimpleCookie(answer.headers["set-cookie"]).values()
     assert (answer.status, answer.headers["location"], cookie["httponly"], cookie["samesite"]) == (

@@ -68,6 +68,11 @@ async def _play(gateway: Gateway) -> None:
         ):
             await asyncio.sleep(0.05)
         say(f"  waiting  shop__refund_order: it needs a person. Approve or reject it here:\n\n    {link}\n")
+        while not refund.done() and not gateway.stopping:
+            await asyncio.sleep(0.05)
+        if gateway.stopping:  # Ctrl-C: there is no outcome to tell, and the record goes with the directory.
+            refund.cancel()
+            return
         await refund
     say(f"\nAll of it is on record:\n\n    {sys.argv[0]} audit export --config {gateway.settings.path}\n")
     say("The gateway is still running. Press Ctrl-C to stop it.")
