@@ -79,7 +79,7 @@ def test_a_consent_needs_the_page_itself(site, ann):
     app, form = site.app(), {"agent": "coder", "decision": "allow"}
     url, own = app.authorize_url(), {"csrf": csrf_in(ann.get(f"{site.url}/account"))}
     others = {"csrf": csrf_in(site.person("admin", "fay").get(f"{site.url}/account"))}
-    assert ann.post(url, form).status == ann.post(url, form | others).status == 403
+    assert ann.post(url, form, until="").status == ann.post(url, form | others, until="").status == 403
     assert post_form(url, form | own, {"cookie": ann.cookie_header, "origin": "http://127.0.0.1:1"}).status == 403
     assert post_form(url, form, {"authorization": f"Bearer {site.token('admin', 'ann')}"}).status == 403
     assert site.records("admin.action", action="consent.give", client=app.id) == []

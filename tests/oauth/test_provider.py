@@ -182,7 +182,7 @@ def test_in_chromium_an_auditor_sees_a_card_that_only_an_approver_decides(acme, 
     for role in ("auditor", "approver"):
         acme.provider.account(role, groups=[f"{role}s"])
         page.context.clear_cookies()
-        page.goto(acme.url)
+        page.goto(acme.url.replace("127.0.0.1", "localhost"))
         page.get_by_role("link", name="Sign in with Acme").click()
         acme.provider.sign_in_page(page, role)
         page.wait_for_selector("text=watched")
@@ -269,6 +269,16 @@ def test_a_wrong_secret_is_named_and_shown_nowhere(acme):
     everything = acme.gateway.output() + acme.gateway.cli("audit", "export").stdout + repr(acme.mock.events("received"))
     assert secret not in everything
     assert "marker-wrong-secret" not in everything
+
+
+def test_a_provider_that_cannot_be_set_up_leaves_the_old_one_in_force(acme):
+    for changes, cause in (
+        ({"ca_file": "absent.pem"}, "ca_file"),
+        ({"client_secret": "${secret:no}"}, "secret set no"),
+    ):
+        assert cause in acme.configure(acme.auth | {"provider": acme.auth["provider"] | changes})
+    assert acme.employee("tom", "approvers").landing.status == 200
+    acme.configure(acme.auth)
 
 
 def test_a_new_key_is_picked_up_and_a_withdrawn_one_dropped(acme):

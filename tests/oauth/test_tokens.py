@@ -226,14 +226,34 @@ def test_one_command_ends_all_that_a_user_holds(site, ann):
     )
     robots = robot.post("token", grant_type="client_credentials").json()["access_token"]
     assert all(site.reaches(token) for token in (held["access_token"], static, robots))
+    connected = {"audience": "", "value": b"", "serial": 0, "updated": 0}
+    site.store.write(
+        lambda tx: [tx.put(schema.logins, server=f"m:user:{name}", **connected) for name in ("joe", "ann")]
+    )
     ended = json.loads(site.gateway.cli("user", "revoke", "joe", "--json").stdout)
-    assert ended == {"user": "joe", "tokens": 6, "consents": 2, "clients": 1, "servers": 0}
+    assert ended == {"user": "joe", "tokens": 6, "consents": 2, "clients": 1, "servers": 1}
     assert not any(site.reaches(token) for token in (held["access_token"], static, robots))
     assert app.refresh(held).status == app.redeem(code).status == 400
     assert robot.post("token", grant_type="client_credentials").status == 401
     assert joe.get(f"{site.url}/").status == Visitor().get(link).status == 401
     assert site.gateway.api("GET", "/api/v1/approvals", token=api).status == 401
     assert site.reaches(anns["access_token"])
+
+
+@pytest.mark.parametrize("odd", ['é"\\<', "http://[", "\0", "x" * 5000, "e30.e30.", "W10.W10.x"], ids=range(6))
+def test_no_odd_parameter_makes_the_gateway_fail(site, ann, odd):
+    app = site.app()
+    code = app.code(ann)
+    form = {"grant_type": "authorization_code", "code": code, "code_verifier": app.verifier, "client_id": app.id}
+    form |= {"redirect_uri": app.redirect_uri, "resource": site.mcp_url, "client_secret": None}
+    signed = app.assertion(None) | {"client_assertion": odd}
+    answers = [app.post("token", **form | changes) for changes in (*({name: odd} for name in form), signed)]
+    answers += [app.post("token", basic(odd, odd), **form | {"client_id": None}), app.refresh({"refresh_token": odd})]
+    assert {answer.status for answer in answers} <= {400, 401}
+    assert all(answer.json()["error_description"] for answer in answers)
+    for name in ("response_type", "client_id", "redirect_uri", "resource", "code_challenge", "code_challenge_method"):
+        assert ann.get(app.authorize_url(**{name: odd}), until="").status in (303, 400)
+    assert app.redeem(code).status == 200
 
 
 def test_a_registration_outlives_a_restart(site, ann):

@@ -46,5 +46,6 @@ class Visitor:
         self.url = urljoin(url, answer.headers["location"])
         if until is not None and self.url.startswith(until):
             return answer
-        assert urlsplit(self.url).hostname in ("127.0.0.1", "localhost"), f"redirected to {self.url}"
+        target = urlsplit(self.url)
+        assert target.hostname in ("127.0.0.1", "localhost") and target.port, f"not a server of the tests: {self.url}"
         return self.get(self.url, until=until)

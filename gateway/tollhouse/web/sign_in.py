@@ -9,6 +9,7 @@ import re
 import secrets
 import time
 from functools import partial
+from urllib.parse import urlencode
 
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -71,7 +72,9 @@ def sign_in_page(visit: Visit, next: str) -> Response:
 def _page(visit: Visit, next: str, problem: str | None) -> Response:
     auth = visit.gateway.auth
     provider = auth.provider.name if auth.provider and auth.config.signs_in else None
-    return render(visit, "sign_in.html", 401, problem=problem, provider=provider, next=next)
+    # By the gateway's own name, under which the provider's answer will come and look for its cookie.
+    start = f"{visit.gateway.base_url}/login/provider?{urlencode({'next': next})}"
+    return render(visit, "sign_in.html", 401, problem=problem, provider=provider, start=start, next=next)
 
 
 def _arrive(visit: Visit, cookie: str | None, next: str) -> Response:
