@@ -19,6 +19,7 @@ from tollhouse.errors import StoreError
 from tollhouse.housekeeping import Housekeeping
 from tollhouse.identity.authenticator import Authenticator
 from tollhouse.logins.login import Login
+from tollhouse.notify.dispatcher import Dispatcher
 from tollhouse.oauth.documents import Documents
 from tollhouse.observe.metrics import Metrics
 from tollhouse.reloader import Reloader
@@ -26,6 +27,7 @@ from tollhouse.secrets.keys import KeyProblem, MasterKey, stored_key_id
 from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
 from tollhouse.servers.supervisor import Supervisor
+from tollhouse.stops.enforcer import Enforcer
 from tollhouse.store.changes import Changes
 from tollhouse.store.database import Store
 from tollhouse.store.lease import Lease
@@ -51,7 +53,9 @@ class Gateway:
         self.servers = Supervisor(self.catalogue, redactor)
         taints = Taints(store)
         judge = Judge(self.catalogue, self.servers, taints, redactor)
-        self.records = Records(self.writer, self.catalogue, judge, taints, redactor)
+        self.stops = Enforcer(store, self.servers, lambda: self.pipeline.calls)
+        self.notifier = Dispatcher(self)
+        self.records = Records(self.writer, self.catalogue, judge, taints, self.stops, redactor)
         holding = Holding(self.writer, self.waiting, self.records, key, base_url)
         self.pipeline = Pipeline(self.catalogue, self.servers, judge, holding, self.records, redactor, self.metrics)
         self.endpoint = Endpoint(self)
@@ -59,6 +63,7 @@ class Gateway:
         self.servers.credential = lambda launch: Login(self, launch) if launch.oauth else None
         self.servers.clients = self.endpoint.streams
         self.catalogue.on_change = self.endpoint.streams.lists_changed
+        self.changes.follow("access", self.stops.refresh)
         self.changes.follow("access", self.auth.refresh)
         self.changes.follow("access", self.endpoint.streams.drop_revoked)
         self.changes.follow("approvals", self.waiting.refresh)

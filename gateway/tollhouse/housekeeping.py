@@ -43,6 +43,7 @@ class Housekeeping:
                     await gateway.writer.submit(lambda tx: tx.bump("probe"))
                 await gateway.records.catch_up(summaries=tick % 20 == 0)
                 await self._expire_approvals()
+                await gateway.notifier.tick()
                 await self.publish_status()
                 if tick % 10 == 0:
                     await self.recover()

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING
 from tollhouse.audit.chain import record
 from tollhouse.config import watch
 from tollhouse.config.document import ConfigError
+from tollhouse.config.references import Resolver
 from tollhouse.config.settings import Settings, load
 from tollhouse.errors import StoreError, TollhouseError
+from tollhouse.notify import channels
+from tollhouse.notify.channels import Channel
 from tollhouse.oauth import provider
 from tollhouse.policy.checks import require_passing
+from tollhouse.secrets import vault
 from tollhouse.servers import launch
 from tollhouse.servers.catalogue import stored_listings
 from tollhouse.servers.definitions import Checked
@@ -30,6 +34,7 @@ class Prepared:
     launches: dict[str, Launch]
     credentials: set[str]
     listings: dict[str, Checked]
+    channels: dict[str, Channel]
     provider: provider.Provider | None
 
 
@@ -56,13 +61,16 @@ class Reloader:
             listings = stored_listings(db, unlisted) if unlisted else {}
             if (identity := provider.prepare(settings, db, gateway.key)) and identity.client_secret:
                 credentials.add(identity.client_secret)
-            return Prepared(settings, launches, credentials, listings, identity)
+            resolver = Resolver(settings.document, lambda name: vault.get(db, gateway.key, name))
+            heard = channels.prepare(settings, resolver)
+            return Prepared(settings, launches, credentials | resolver.credentials, listings, heard, identity)
 
     async def apply(self, settings: Settings) -> None:
         prepared, gateway = await asyncio.to_thread(self._prepare, settings), self._gateway
         # No await from here to the record: every call sees the old config or the new one, and follows its record.
         gateway.redactor.learn(prepared.credentials)
         gateway.settings = settings
+        gateway.notifier.channels = prepared.channels
         if gateway.auth.configure(settings.config.auth, prepared.provider):
             gateway.tasks.spawn(gateway.endpoint.streams.drop_revoked(0))
         gateway.catalogue.configure(settings, prepared.launches, prepared.listings)

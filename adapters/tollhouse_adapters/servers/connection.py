@@ -217,6 +217,9 @@ class Connection:
     def closed(self, reason: str) -> None:
         self._host.lost(self, reason)
 
+    def hurry(self) -> None:
+        self._transport.hurry()
+
     async def close(self) -> None:
         await self._tasks.close(grace=0.1)  # Time for cancellations to go out.
         await self._transport.close()

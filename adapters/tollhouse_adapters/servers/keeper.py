@@ -14,6 +14,7 @@ import sys
 import time
 
 GRACE = 1.0  # Seconds after closing stdin, and again after SIGTERM.
+HURRIED_GRACE = 0.2  # After SIGUSR1, which says that an operator has stopped the server.
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -21,6 +22,7 @@ class Family:
     def __init__(self, server: int) -> None:
         self.server = server
         self.status: int | None = None
+        self.hurried = False
 
     def reap(self) -> bool:
         """Collect the children that have ended. Says whether any is left."""
@@ -43,13 +45,13 @@ class Family:
                 pass
 
     def end(self) -> None:
-        deadline = time.monotonic() + GRACE
-        while self.reap() and self.status is None and time.monotonic() < deadline:
+        began = time.monotonic()
+        while self.reap() and self.status is None and not self.hurried and time.monotonic() - began < GRACE:
             time.sleep(0.005)
         if self.reap() or sys.platform != "linux":
             self.signal(signal.SIGTERM)
-        deadline = time.monotonic() + GRACE
-        while self.reap() and time.monotonic() < deadline:
+        began = time.monotonic()
+        while self.reap() and time.monotonic() - began < (HURRIED_GRACE if self.hurried else GRACE):
             time.sleep(0.005)
         if sys.platform != "linux":
             self.signal(signal.SIGKILL)
@@ -84,13 +86,14 @@ def main(lifeline: int) -> int:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
     try:
         family = Family(os.posix_spawn(program, argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)))
     except OSError as error:
         print(f"cannot run {program}: {error.strerror}", file=sys.stderr)
         return 126
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(family, "hurried", True))
     os.close(0)
     os.close(1)
     while family.reap() and family.status is None:

@@ -4,6 +4,7 @@ import asyncio
 import marshal
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -160,6 +161,10 @@ class StdioTransport(OneStream):
         if self._stdin.get_write_buffer_size() > MAX_UNREAD:
             raise NotSent("is not reading its input")
         self._stdin.write(jsonio.dumps(message) + b"\n")
+
+    def hurry(self) -> None:
+        if self._keeper is not None:
+            self._keeper.send_signal(signal.SIGUSR1)
 
     async def close(self) -> None:
         """Returns once the server and its descendants are gone."""

@@ -65,6 +65,10 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    def hurry(self) -> None:
+        """Before `close`: give a process no time to finish what it is doing."""
+        return
+
     async def listen(self) -> None:
         """Receive what a legacy server says outside any request, where that takes a stream of its own."""
         return

@@ -3,6 +3,7 @@
 from hashlib import sha256
 from typing import Any
 
+from tollhouse.notify import outbox
 from tollhouse.store.schema import writers
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import timestamp
@@ -16,6 +17,8 @@ GENESIS = "0" * 64
 def record(tx: Transaction, event: str, fields: Json, arguments: bytes | None = None) -> None:
     """Add a record to the transaction. `arguments` is JSON, already redacted."""
     tx.buffer(_Chain).append(event, fields, arguments)
+    if event in outbox.EVENTS:
+        outbox.add(tx, event, fields)
 
 
 class _Chain:

@@ -12,6 +12,7 @@ from tollhouse.calls.records import Records
 from tollhouse.calls.refusal import ComeBack, Refusal
 from tollhouse.config.model import Config
 from tollhouse.secrets.keys import MasterKey
+from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.tasks import wait_for_event
@@ -53,7 +54,12 @@ class Holding:
 
     async def _join(self, call: Call, request: Request, config: Config) -> Approval:
         known = call.approval_id
-        approval = await self._writer.submit(lambda tx: ledger.join(tx, request, known, config.approvals, self._key))
+
+        def job(tx: Transaction) -> Approval | None:
+            self._records.stops.check(call, tx)  # Or a call that a stop has just woken would ask anew.
+            return ledger.join(tx, request, known, config.approvals, self._key)
+
+        approval = await self._writer.submit(job)
         if approval is None:
             sentence = "Too many of your calls are waiting for approval; wait until a person has decided some."
             raise Refusal("limited", sentence, rule="approvals.max_pending", retry_after=30)

@@ -75,6 +75,7 @@ class Pipeline:
         for _ in range(MAX_PASSES):
             decision = await self.judge.judge(call)
             assert call.route is not None
+            self.records.stops.check(call)
             if self.holding.closing:
                 raise refusal.unavailable("the gateway is stopping", 5)
             if (launch := call.route.target.offer.launch).is_placeholder:

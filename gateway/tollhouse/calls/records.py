@@ -23,6 +23,7 @@ from tollhouse.limits.counters import Exceeded
 from tollhouse.limits.limit import DEFAULT
 from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
+from tollhouse.stops.enforcer import Enforcer
 from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
 from tollhouse.text import clip
@@ -34,7 +35,10 @@ _PROTOCOL_TRAFFIC = ("completion/complete", "resources/subscribe")
 
 
 class Records:
-    def __init__(self, writer: Writer, catalogue: Catalogue, judge: Judge, taints: Taints, redactor: Redactor) -> None:
+    def __init__(
+        self, writer: Writer, catalogue: Catalogue, judge: Judge, taints: Taints, stops: Enforcer, redactor: Redactor
+    ) -> None:
+        self.stops = stops
         self._writer, self._catalogue, self._judge = writer, catalogue, judge
         self._taints, self._redactor = taints, redactor
         self._flood = RefusalFlood()
@@ -86,6 +90,7 @@ class Records:
         terms, settings = self._judge.taint_terms(call), call.route.target.offer.settings
 
         def job(tx: Transaction) -> Ticket | Stale | Revoked | Exceeded:
+            self.stops.check(call, tx)
             if settings is not self._catalogue.settings:
                 return Stale()
             return admission.admit(tx, ticket, caller, claims, terms, fields, arguments)
@@ -116,6 +121,7 @@ class Records:
         fields = {**self._who(call), "token": caller.token_id, "asked": asked}
 
         def job(tx: Transaction) -> bool:
+            self.stops.check(call, tx)
             if valid := tokens.still_valid(tx, caller):
                 record(tx, "call.continued", fields)
             return valid

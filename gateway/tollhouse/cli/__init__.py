@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tollhouse import __version__
-from tollhouse.cli import approvals, audit, clients, policy, running, secrets, servers, tokens
+from tollhouse.cli import approvals, audit, clients, notify, policy, running, secrets, servers, stops, tokens
 from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 
@@ -31,6 +31,8 @@ app.add_typer(audit.app, name="audit")
 app.add_typer(servers.app, name="servers")
 app.add_typer(servers.pins_app, name="pins")
 app.add_typer(secrets.app, name="secret")
+app.add_typer(stops.app)
+app.add_typer(notify.app, name="notify")
 app.add_typer(secrets.key_app, name="key")
 app.add_typer(policy.app, name="policy")
 app.add_typer(policy.lint_app)

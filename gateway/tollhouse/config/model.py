@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from tollhouse.config.auth import AuthConfig
 from tollhouse.config.credentials import Credentials
 from tollhouse.config.document import plain
+from tollhouse.config.notify import ChannelConfig
 from tollhouse.config.values import (
     BaseUrl,
     Count,
@@ -153,13 +154,14 @@ class Config(Section):
     rules: tuple[RuleEntry, ...] = ()
     limits: tuple[LimitConfig, ...] = ()
     approvals: ApprovalsConfig = ApprovalsConfig.model_validate({})
+    notify: tuple[ChannelConfig, ...] = ()
     tests: tuple[PolicyTest, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _empty_sections(cls, value: Any) -> Any:
         """A section whose entries are all commented out is an empty one."""
-        sections = ("auth", "servers", "agents", "rules", "limits", "approvals", "tests")
+        sections = ("auth", "servers", "agents", "rules", "limits", "approvals", "notify", "tests")
         if not isinstance(value, dict):
             return value
         return {key: item for key, item in value.items() if item is not None or key not in sections}

@@ -19,7 +19,7 @@ def takes_references(where: Where) -> bool:
     in_server = len(where) > 2 and where[0] == "servers" and where[2] in (*SERVER_KEYS, "oauth", "credentials")
     if where[0] == "auth" or (in_server and "oauth" in where[2:5:2]):
         return where[-1] in ("client_id", "client_secret")
-    return in_server
+    return in_server or (where[0] == "notify" and where[-1] in ("webhook", "secret", "apprise"))
 
 
 def _texts(value: Any, where: Where = ()) -> Iterator[tuple[Where, str]]:
@@ -39,7 +39,7 @@ def check(document: Document) -> None:
             kind, colon, name = found[1].partition(":")
             if not takes_references(where):
                 if colon and kind in KINDS and where[0] != "tests":
-                    raise document.error(where, "references work only in how to reach a server or a provider.")
+                    raise document.error(where, "references work only in how to reach a server, provider or channel.")
             elif kind not in KINDS or not name or not found[2]:
                 hint = suggest(kind, KINDS) if colon else ""
                 raise document.error(

@@ -43,6 +43,7 @@ class Metrics:
         self._config_ok = Gauge("config_ok", "0 while an edit to the config cannot be loaded.", **own)
         self._store_up = Gauge("store_up", "1 if the store can be read and written.", **own)
         self.auth_failures = Counter("auth_failures", "Requests without a valid token.", **own)
+        self.notifications = Counter("notifications", "Tries to deliver a notice.", ["channel", "outcome"], **own)
         self._series: dict[tuple[str, ...], Counter] = {}
         self._servers: dict[str, Histogram] = {}
 

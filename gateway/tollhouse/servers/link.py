@@ -206,6 +206,12 @@ class Link:
         if self.connection and self._watching:
             self._tasks.spawn(update(self._watching))
 
+    def hurry(self) -> None:
+        """Before `close`: end the process now, and do not start another."""
+        if connection := self._opening:
+            self.connection = self._opening = None  # So that its end is not taken for a loss.
+            connection.hurry()
+
     async def close(self) -> None:
         await self._tasks.close()
         self._failure, self._retry_at = NotSent("was stopped"), float("inf")

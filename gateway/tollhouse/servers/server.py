@@ -59,6 +59,7 @@ class Server:
         self.version: str | None = None
         self.error: str | None = None
         self.starts = 0
+        self.is_stopped = False
         self.tried = asyncio.Event()
         self.first_try_ends = time.monotonic() + FIRST_TRY
         # A user's account is opened when it is used, if what it offers is known from before.
@@ -123,6 +124,8 @@ class Server:
 
     @property
     def status(self) -> str:
+        if self.is_stopped:
+            return "stopped"
         if self.error or not self.tried.is_set():
             return "down" if self.error else "starting"
         return "up" if self.links else "idle"

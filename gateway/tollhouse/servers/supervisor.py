@@ -10,7 +10,7 @@ from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
 from tollhouse.servers.launch import Launch
 from tollhouse.servers.link import Link
-from tollhouse.servers.server import Clients, Server
+from tollhouse.servers.server import FIRST_TRY, Clients, Server
 from tollhouse.servers.subscriptions import Subscriber
 from tollhouse_adapters.servers.transport import NotSent
 from tollhouse_adapters.servers.web import Credential
@@ -28,6 +28,7 @@ class Supervisor:
         self.servers: dict[str, Server] = {}
         self._catalogue, self._redactor = catalogue, redactor
         self._max_processes = 0
+        self._is_stopped: Callable[[Owner | None, str], bool] = lambda owner, server: False
         self._ending: set[Link] = set()
         self._tasks = Tasks()
 
@@ -54,6 +55,14 @@ class Supervisor:
     def _look_at_new(self) -> None:
         """Open a link to each server that has not been reached yet, to learn what it offers."""
         for server in self.servers.values():
+            if self._is_stopped(None, server.name):
+                server.is_stopped = True
+                server.tried.set()
+                continue
+            if server.is_stopped:
+                server.is_stopped, server.first_try_ends = False, time.monotonic() + FIRST_TRY
+                if not server.launch.is_placeholder and not server.launch.user:
+                    server.tried.clear()
             if not server.links and (server.error or not server.tried.is_set()):
                 if not server.is_process or self._processes() < self._max_processes:
                     server.links[None] = Link(server, None)
@@ -115,6 +124,17 @@ class Supervisor:
             return None
         server.links[key] = link
         return link
+
+    def halt(self, is_stopped: Callable[[Owner | None, str], bool]) -> None:
+        """End at once the links of these owners and servers, and open none for them unasked. A link that owners
+        share has no owner, so only a stop of its server, or of everything, ends it."""
+        self._is_stopped = is_stopped
+        for link in [*self._ending, *(link for server in self.servers.values() for link in server.links.values())]:
+            if is_stopped(link.owner, link.server.name):
+                link.hurry()
+                if link not in self._ending:
+                    self._end(link)
+        self._look_at_new()
 
     def unsubscribe(self, uri: str, subscriber: Subscriber) -> None:
         for server in self.servers.values():

@@ -191,6 +191,18 @@ charges = Table(
 # Calls that were admitted and have no outcome yet.
 running = Table("running", metadata, key("call_id"), required("writer"), required("ticket"), sqlite_with_rowid=False)
 
+# The outbox. `due` is when a notice may next be tried.
+notices = Table(
+    "notices",
+    metadata,
+    key("channel"),
+    key("id"),
+    required("body"),
+    required("created", Double),
+    required("due", Double),
+    required("attempts", BigInteger),
+)
+
 sessions = Table(
     "sessions",
     metadata,

@@ -142,6 +142,15 @@ def upgrade() -> None:
     )
     op.create_table("running", key("call_id"), required("writer"), required("ticket"), sqlite_with_rowid=False)
     op.create_table(
+        "notices",
+        key("channel"),
+        key("id"),
+        required("body"),
+        required("created", Double),
+        required("due", Double),
+        required("attempts", BigInteger),
+    )
+    op.create_table(
         "sessions",
         key("digest"),
         required("agent"),

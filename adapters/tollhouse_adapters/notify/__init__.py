@@ -1,0 +1,1 @@
+"""Getting a short message to a person or a program."""

@@ -1,0 +1,51 @@
+"""Notifications."""
+
+from typing import Annotated
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, print_items
+from tollhouse.errors import TollhouseError
+
+app = typer.Typer(help="Where people are told that something needs them.", no_args_is_help=True)
+
+
+@app.command()
+def test(
+    name: Annotated[str | None, typer.Argument(help="One channel. Default: all.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send a test message now. Exits with 1 if a channel does not take it."""
+    import asyncio
+    import time
+
+    from tollhouse.config.references import Resolver
+    from tollhouse.notify import channels, messages
+    from tollhouse.notify.outbox import Notice
+    from tollhouse.secrets import vault
+    from tollhouse.secrets.redact import Redactor
+    from tollhouse.text import new_id, timestamp
+    from tollhouse_adapters.notify.senders import NotDelivered
+    from tollhouse_policies import suggest
+
+    with installation(config, whole=True) as site:
+        resolver = Resolver(
+            site.settings.document, lambda key: site.store.read(lambda db: vault.get(db, site.key, key))
+        )
+        known = channels.prepare(site.settings, resolver)
+    if not known:
+        raise TollhouseError(f"{site.settings.path} has no channel under `notify`.")
+    if name is not None and name not in known:
+        raise TollhouseError(f"There is no channel `{name}`.{suggest(name, list(known))}")
+    redactor, items = Redactor(), []
+    redactor.learn(resolver.credentials)
+    for each in [name] if name else known:
+        notice = Notice(new_id("msg"), {"event": "test", "time": timestamp(time.time())}, time.time())
+        try:
+            asyncio.run(known[each].sender.send(messages.compose(notice, site.settings.base_url())))
+            items.append({"name": each, "status": "sent", "error": None})
+        except NotDelivered as error:
+            items.append({"name": each, "status": "failed", "error": redactor.text(str(error))})
+    print_items(items, as_json, ("name", "status", "error"), "")
+    raise typer.Exit(1 if any(item["error"] for item in items) else 0)

@@ -1,0 +1,77 @@
+"""The stop switch."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, print_items, print_json, say
+
+if TYPE_CHECKING:
+    from tollhouse.stops.switch import Stop
+
+app = typer.Typer()
+Name = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")]
+
+
+def _target(**given: str | None) -> "Stop":
+    from tollhouse.stops.switch import Stop
+
+    return Stop.of({scope: name for scope, name in given.items() if name is not None})
+
+
+def _show(items: list[dict[str, Any]], as_json: bool) -> None:
+    print_items(items, as_json, ("scope", "name", "actor", "since", "reason"), "Nothing is stopped.")
+
+
+@app.command()
+def stop(
+    agent: Name = None,
+    user: Name = None,
+    server: Name = None,
+    reason: Annotated[str | None, typer.Option(help="For the record, and for other operators.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop everything, or one agent, user or server, until `tollhouse resume`.
+
+    New calls are refused, running ones cancelled, approvals voided and the affected server processes ended.
+    """
+    from tollhouse.secrets.redact import Redactor
+    from tollhouse.stops import switch
+
+    target = _target(agent=agent, user=user, server=server)
+    with installation(config) as site:
+        # While the config has a mistake its names are not known, and a stop must still work.
+        if site.settings.config.agents or site.settings.config.servers:
+            switch.check_name(site.settings.config, target)
+        result = site.store.write(lambda tx: switch.stop(tx, site.actor, target, reason and Redactor().text(reason)))
+    if as_json:
+        print_json(result)
+    else:
+        say(f"Stopped {target}. Approvals voided: {result['voided']}.")
+
+
+@app.command()
+def resume(
+    agent: Name = None, user: Name = None, server: Name = None, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """Lift the stop of one agent, user or server, or every stop."""
+    from tollhouse.stops import switch
+
+    target = _target(agent=agent, user=user, server=server)
+    with installation(config) as site:
+        result = site.store.write(lambda tx: switch.resume(tx, site.actor, target))
+    if as_json:
+        print_json(result)
+    else:
+        say(f"Stops lifted: {len(result['lifted'])}." + (" Still stopped:" if result["items"] else ""))
+        _show(result["items"], as_json=False)
+
+
+@app.command()
+def stops(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show what is stopped."""
+    from tollhouse.stops import switch
+
+    with installation(config) as site:
+        _show(site.store.read(switch.listing), as_json)

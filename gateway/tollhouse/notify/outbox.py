@@ -1,0 +1,80 @@
+"""Notices that have yet to be sent. One without a channel has not been addressed yet."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, select, update
+
+from tollhouse.config.notify import EVENTS as EVENTS
+from tollhouse.store.schema import notices
+from tollhouse.store.transaction import Transaction
+from tollhouse.text import new_id, timestamp
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+
+CLAIM = 90  # Seconds for which one gateway may be sending a notice before another tries.
+GIVE_UP = 86400
+BATCH = 200
+
+
+@dataclass(frozen=True)
+class Notice:
+    id: str
+    record: Json
+    created: float
+    attempts: int = 0
+
+
+def add(tx: Transaction, event: str, fields: Json) -> None:
+    body = jsonio.dumps({"event": event, "time": timestamp(tx.now), **fields}).decode()
+    tx.db.execute(notices.insert().values(id=new_id("msg"), channel="", body=body, created=tx.now, due=0, attempts=0))
+
+
+def due_channels(db: Connection, now: float) -> Sequence[str]:
+    return db.execute(select(notices.c.channel).where(notices.c.due <= now).distinct()).scalars().all()
+
+
+def address(tx: Transaction, audience: Callable[[Json], list[str]]) -> None:
+    """Give each channel that should hear of a new notice a copy of its own."""
+    oldest = select(notices.c.id).where(notices.c.channel == "").order_by(notices.c.id).limit(BATCH)
+    taken = delete(notices).where(notices.c.channel == "", notices.c.id.in_(oldest)).returning(notices)
+    changed_servers = set()
+    for row in tx.db.execute(taken).all():
+        record = jsonio.loads(row.body)
+        if record["event"] == "pin.changed":  # An upgrade can change every tool of a server at once.
+            if record["server"] in changed_servers:
+                continue
+            changed_servers.add(record["server"])
+        for channel in audience(record):
+            tx.db.execute(notices.insert().values({**row._asdict(), "channel": channel}))
+
+
+def claim(tx: Transaction, channel: str) -> Notice | None:
+    due = notices.c.channel == channel, notices.c.due <= tx.now
+    oldest = select(notices.c.id).where(*due).order_by(notices.c.created, notices.c.id).limit(1).scalar_subquery()
+    taken = update(notices).where(*due, notices.c.id == oldest).values(due=tx.now + CLAIM)
+    row = tx.db.execute(taken.returning(notices)).first()
+    return Notice(row.id, jsonio.loads(row.body), row.created, row.attempts) if row else None
+
+
+def done(tx: Transaction, channel: str, notice: Notice) -> None:
+    tx.db.execute(delete(notices).filter_by(channel=channel, id=notice.id))
+
+
+def retry(tx: Transaction, channel: str, notice: Notice) -> bool:
+    """Try again later, or, after a day, give up and return False."""
+    if tx.now - notice.created > GIVE_UP:
+        done(tx, channel, notice)
+        return False
+    due = tx.now + min(2 ** min(notice.attempts, 10), 600)
+    tx.db.execute(
+        update(notices).filter_by(channel=channel, id=notice.id).values(due=due, attempts=notice.attempts + 1)
+    )
+    return True
+
+
+def drop_unclaimed(tx: Transaction, channel: str, configured: Collection[str]) -> None:
+    """A channel that this gateway does not know may be a newer replica's, so its notices get their day."""
+    if channel not in configured:
+        tx.db.execute(delete(notices).filter_by(channel=channel).where(notices.c.created < tx.now - GIVE_UP))
+        tx.db.execute(update(notices).filter_by(channel=channel).where(notices.c.due <= tx.now).values(due=tx.now + 5))

@@ -1,0 +1,53 @@
+"""A gateway's side of the stop switch: refusing new calls, cutting off running ones, ending processes."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from tollhouse.calls.call import Call
+from tollhouse.calls.refusal import CHECK_FIRST, Refusal
+from tollhouse.servers.supervisor import Supervisor
+from tollhouse.stops import switch
+from tollhouse.stops.switch import Stop
+from tollhouse.store.database import Store
+from tollhouse.store.transaction import Transaction
+
+log = logging.getLogger("tollhouse")
+
+
+def _refusal(stops: Iterable[Stop], call: Call) -> Refusal | None:
+    # A stop must not give away that a server exists of which the agent may see nothing.
+    server = call.route.target.tool.server if call.route and call.route.plan.visible else None
+    for stop in stops:
+        if stop.covers(call.caller.owner, server):
+            advice = f"the call was cut off, and {CHECK_FIRST}" if call.sent else "do not try again until told to."
+            return Refusal("stopped", f"An operator has stopped {stop}; {advice}", rule=f"stop.{stop.scope}")
+    return None
+
+
+class Enforcer:
+    def __init__(self, store: Store, servers: Supervisor, calls: Callable[[], Iterable[Call]]) -> None:
+        self._store, self._servers, self._calls = store, servers, calls
+        self._known: tuple[int, list[Stop]] = -1, []
+
+    @property
+    def stops(self) -> list[Stop]:
+        return self._known[1]
+
+    def check(self, call: Call, tx: Transaction | None = None) -> None:
+        """Raise `Refusal` if the call is stopped. Memory may be a moment behind; with `tx` the answer is exact."""
+        version, stops = self._known
+        if tx is not None and tx.version(switch.TOPIC) != version:
+            stops = switch.load(tx.db)
+        if stops and (why := _refusal(stops, call)):
+            raise why
+
+    async def refresh(self, version: int) -> None:
+        before, stops = self.stops, await self._store.fetch(switch.load)
+        self._known = version, stops
+        if stops == before:
+            return
+        log.warning("stopped: %s", ", ".join(map(str, stops)) or "nothing")
+        for call in self._calls():
+            if why := _refusal(stops, call):
+                call.interrupt(why)
+        self._servers.halt(lambda owner, server: any(stop.covers(owner, server) for stop in stops))

@@ -1,0 +1,105 @@
+"""Stopping everything, or one agent, user or server, until somebody resumes it."""
+
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, select
+
+from tollhouse.approvals import ledger
+from tollhouse.audit.actor import Actor
+from tollhouse.config.model import Config
+from tollhouse.errors import NotFound, TollhouseError
+from tollhouse.identity.caller import Owner
+from tollhouse.store.schema import approvals, facts
+from tollhouse.store.transaction import Transaction
+from tollhouse.text import timestamp
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import suggest
+
+SCOPES = ("agent", "user", "server")
+MAX_STOPS = 1000
+MAX_REASON = 500
+TOPIC = "access"  # Which every admission checks already.
+_FACT = "stops"
+
+
+@dataclass(frozen=True)
+class Stop:
+    scope: str  # all, agent, user or server
+    name: str = ""
+    actor: str = ""
+    since: str = ""
+    reason: str | None = None
+
+    @classmethod
+    def of(cls, chosen: Json) -> "Stop":
+        """From `agent`, `user` or `server`. With none of them it is everything."""
+        named = [(scope, chosen[scope]) for scope in SCOPES if scope in chosen]
+        if len(named) > 1:
+            raise TollhouseError("Name one agent, user or server, or none for everything.")
+        # An empty name, as from a script's unset variable, must not come to mean everything.
+        if named and not (named[0][1] and len(named[0][1]) <= 200 and named[0][1].isprintable()):
+            raise TollhouseError(f"The {named[0][0]}'s name must be 1 to 200 printable characters.")
+        return cls(*named[0]) if named else cls("all")
+
+    def covers(self, owner: Owner | None, server: str | None) -> bool:
+        agent, user = owner or (None, None)
+        return self.name == {"all": "", "agent": agent, "user": user, "server": server}[self.scope]
+
+    def is_same(self, other: "Stop") -> bool:
+        return (self.scope, self.name) == (other.scope, other.name)
+
+    def __str__(self) -> str:
+        return "everything" if self.scope == "all" else f"the {self.scope} `{self.name}`"
+
+
+def load(db: Connection) -> list[Stop]:
+    stored = db.execute(select(facts.c.value).where(facts.c.name == _FACT)).scalar()
+    return [Stop(**each) for each in jsonio.loads(stored or "[]")]
+
+
+def listing(db: Connection) -> list[Json]:
+    return [asdict(each) for each in load(db)]
+
+
+def check_name(config: Config, target: Stop) -> None:
+    """A misspelt name would stop nothing, and look as if it had."""
+    known = {"agent": list(config.agents), "server": list(config.servers)}.get(target.scope)
+    if known is not None and target.name not in known:
+        raise NotFound(f"There is no {target.scope} `{target.name}`.{suggest(target.name, known)}")
+
+
+def _save(tx: Transaction, stops: list[Stop]) -> None:
+    tx.put(facts, name=_FACT, value=jsonio.dumps(stops).decode())
+    tx.bump(TOPIC)
+
+
+def stop(tx: Transaction, actor: Actor, target: Stop, reason: str | None) -> Json:
+    """From this commit on no call that it covers is admitted, and their approvals are void."""
+    if reason and len(reason) > MAX_REASON:
+        raise TollhouseError(f"A reason has at most {MAX_REASON} characters.")
+    tx.hold(TOPIC)
+    stops = load(tx.db)
+    if not any(map(target.is_same, stops)):
+        if len(stops) >= MAX_STOPS and target.scope != "all":
+            raise TollhouseError(f"There are {MAX_STOPS} stops already. Resume some, or stop everything.")
+        _save(tx, [*stops, Stop(target.scope, target.name, actor.name, timestamp(tx.now), reason)])
+    tx.hold("approvals")
+    live = select(approvals.c.id, approvals.c.agent, approvals.c.user, approvals.c.terms)
+    rows = tx.db.execute(live.where(approvals.c.status.in_(ledger.LIVE))).all()
+    covered = [row.id for row in rows if target.covers((row.agent, row.user), jsonio.loads(row.terms)["server"])]
+    actor.did(tx, "stop", scope=target.scope, name=target.name, reason=reason, voided=len(covered))
+    for id in covered:
+        ledger.end(tx, id, "void", f"{actor.name} stopped {target}.")
+    return {"items": listing(tx.db), "voided": len(covered)}
+
+
+def resume(tx: Transaction, actor: Actor, target: Stop) -> Json:
+    """Resuming everything lifts every stop. Resuming one name leaves a stop of everything in force."""
+    tx.hold(TOPIC)
+    stops = load(tx.db)
+    lifted = [each for each in stops if target.scope == "all" or target.is_same(each)]
+    if lifted:
+        _save(tx, [each for each in stops if each not in lifted])
+    actor.did(tx, "resume", scope=target.scope, name=target.name, lifted=len(lifted))
+    return {"items": listing(tx.db), "lifted": [asdict(each) for each in lifted]}
