@@ -14,7 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from tests.support import wire
+from tests.support import state, wire
 from tests.support.client import Client
 from tests.support.exchange import Exchange
 from tests.support.processes import end, reserved_port, spawn
@@ -125,7 +125,9 @@ class Gateway:
         kinds = {"--agent": agent, "--admin": admin, "--approver": approver}
         [flags] = [(flag, name) for flag, name in kinds.items() if name] + ([("--metrics",)] if metrics else [])
         with self._tokens_lock:
-            if flags not in self._tokens:
+            if flags not in self._tokens and (self.state_dir / "tollhouse.db").exists():  # A second quicker.
+                _, self._tokens[flags] = state.mint(self, flags[0].removeprefix("--"), flags[-1].removeprefix("--"))
+            elif flags not in self._tokens:
                 self._tokens[flags] = self.cli("token", "create", *flags).stdout.strip()
             return self._tokens[flags]
 
