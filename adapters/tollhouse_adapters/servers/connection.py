@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
@@ -59,6 +60,7 @@ class Connection:
         self._ids = itertools.count(1)
         self._callers: dict[int, Caller] = {}
         self._questions: dict[Any, _Question] = {}
+        self._cancelled: WeakKeyDictionary[Caller, int] = WeakKeyDictionary()
         self._unsent = 0
         self._log_level = len(wire.LOG_LEVELS)
         self._tasks = Tasks()
@@ -120,12 +122,18 @@ class Connection:
             body = await self._transport.request(message, routing)
             return body
         except asyncio.CancelledError:
+            if caller is not None:
+                self._cancelled[caller] = id
             if not (self.modern and self._transport.cancels_by_closing):
                 self.tell("notifications/cancelled", {"requestId": id, "reason": "The call was cancelled."})
             raise
         finally:
             if self._callers.pop(id, None) and self._questions and caller is not None:
                 self._withdraw(caller, answered=body is not None)
+
+    async def has_stopped(self, caller: Caller, seconds: float) -> bool:
+        """Whether the server has shown that it no longer works for a caller whose call began `seconds` ago."""
+        return (id := self._cancelled.get(caller)) is None or await self._transport.has_stopped(id, seconds)
 
     def _withdraw(self, caller: Caller, *, answered: bool) -> None:
         """End the questions of a call that is over. If the server finished the call without the answer to a question

@@ -13,14 +13,19 @@ import signal
 import sys
 import time
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from tollhouse_adapters.sandbox.cell import Cell
+
 GRACE = 1.0  # Seconds after closing stdin, and again after SIGTERM.
 HURRIED_GRACE = 0.2  # After SIGUSR1, which says that an operator has stopped the server.
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Family:
-    def __init__(self, server: int) -> None:
+    def __init__(self, server: int, *, wrapped: bool = False) -> None:
         self.server = server
+        self.wrapped = wrapped
         self.status: int | None = None
         self.hurried = False
 
@@ -38,7 +43,9 @@ class Family:
 
     def signal(self, number: int) -> None:
         # Without /proc, the server's process group is all that can be found.
-        for pid in _descendants() if sys.platform == "linux" else [-self.server]:
+        for pid in descendants(os.getpid()) if sys.platform == "linux" else [-self.server]:
+            if self.wrapped and pid == self.server and number != signal.SIGKILL:
+                continue  # With bubblewrap the whole sandbox would die at once.
             try:  # noqa: SIM105
                 os.kill(pid, number)
             except OSError:
@@ -55,30 +62,50 @@ class Family:
             time.sleep(0.005)
         if sys.platform != "linux":
             self.signal(signal.SIGKILL)
+        self.kill()
+
+    def kill(self) -> None:
         while self.reap():
             self.signal(signal.SIGKILL)
             time.sleep(0.01)
 
 
-def _descendants() -> list[int]:
+def descendants(root: int, since: float = 0) -> list[int]:
+    """With `since`, in seconds from the machine's start, only those that began later."""
     children: dict[int, list[int]] = {}
+    recent, first_tick = set(), int(since * os.sysconf("SC_CLK_TCK"))
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{name}/stat", "rb") as file:
-                parent = int(file.read().rpartition(b")")[2].split()[1])
+                fields = file.read().rpartition(b")")[2].split()
+            parent, began = int(fields[1]), int(fields[19])
         except (OSError, IndexError):
             continue
         children.setdefault(parent, []).append(int(name))
-    found = [os.getpid()]
+        if not since or (began >= first_tick and fields[0] != b"Z"):
+            recent.add(int(name))
+    found = [root]
     for pid in found:
         found.extend(children.pop(pid, ()))
-    return found[1:]
+    return [pid for pid in found[1:] if pid in recent]
+
+
+def _watch(family: Family, cell: "Cell | None", lifeline: int, signals: int) -> str | None:
+    """Wait until the server ends or must be ended. Says so if its sandbox is the cause."""
+    alarms = cell.alarms if cell else []
+    while family.reap() and family.status is None:
+        ready, _, _ = select.select([lifeline, signals, *alarms], [], [], cell.tick if cell else None)
+        if lifeline in ready or (signals in ready and set(os.read(signals, 512)) != {signal.SIGCHLD}):
+            break
+        if cell and (fault := cell.fault(alarmed=any(alarm in ready for alarm in alarms))):
+            return fault
+    return None
 
 
 def main(lifeline: int) -> int:
     os.set_inheritable(lifeline, False)
     # The command comes through the pipe, so that the server's environment is exactly the declared one.
-    program, argv, env = marshal.load(open(lifeline, "rb", closefd=False))  # noqa: SIM115
+    program, argv, env, confinement = marshal.load(open(lifeline, "rb", closefd=False))  # noqa: SIM115
     if sys.platform == "linux":
         import ctypes
 
@@ -88,18 +115,26 @@ def main(lifeline: int) -> int:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
+    cell = None
     try:
-        family = Family(os.posix_spawn(program, argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)))
+        if confinement is None:
+            family = Family(os.posix_spawn(program, argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)))
+        else:
+            sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+            from tollhouse_adapters.sandbox.cell import Cell
+
+            cell = Cell(**confinement)
+            family = Family(cell.spawn(program, argv), wrapped=True)
     except OSError as error:
         print(f"cannot run {program}: {error.strerror}", file=sys.stderr)
         return 126
     signal.signal(signal.SIGUSR1, lambda *_: setattr(family, "hurried", True))
     os.close(0)
     os.close(1)
-    while family.reap() and family.status is None:
-        ready, _, _ = select.select([lifeline, signals], [], [])
-        if lifeline in ready or set(os.read(signals, 512)) != {signal.SIGCHLD}:
-            break
+    if fault := (cell.release() if cell else None) or _watch(family, cell, lifeline, signals):
+        family.kill()
+        print(f"\nsandbox: {fault}", file=sys.stderr)
+        return 126
     family.end()
     status = family.status or 0
     return status if status >= 0 else 128 - status

@@ -16,6 +16,8 @@ from typing import IO, Any, cast
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.framing import Lines, Oversize
 from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.sandbox.spec import Sandbox
+from tollhouse_adapters.servers.keeper import descendants
 from tollhouse_adapters.servers.transport import Listener, NotSent, OneStream
 from tollhouse_adapters.tasks import Tasks, wait_for_event
 
@@ -31,6 +33,18 @@ class Command:
     argv: tuple[str, ...]
     env: Mapping[str, str]
     cwd: str
+    sandbox: Sandbox | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the keeper is told to start."""
+
+    program: str
+    argv: list[str]
+    env: dict[str, str]
+    cell: dict[str, Any] | None = None
+    descriptors: tuple[int, ...] = ()
 
 
 class _Pipe(asyncio.Protocol):
@@ -69,6 +83,10 @@ class StdioTransport(OneStream):
         self._lifeline: asyncio.WriteTransport | None = None
         self._tasks = Tasks()
 
+    @property
+    def status(self) -> int | None:
+        return self._keeper.returncode if self._keeper else None
+
     async def open(self) -> None:
         await asyncio.shield(self._tasks.spawn(self._start()))
         if self.ended:
@@ -88,7 +106,8 @@ class StdioTransport(OneStream):
         await loop.connect_read_pipe(lambda: _Pipe(self._on_stderr, self._stderr_ended.set), keeper.stderr)
         await loop.connect_read_pipe(lambda: _Pipe(self._on_stdout, self._on_stdout_end), keeper.stdout)
 
-    def _spawn(self) -> tuple[subprocess.Popen[bytes], IO[Any], bytes]:
+    def _locate(self) -> tuple[str, dict[str, str]]:
+        """The server's program and environment."""
         command = self._command
         env = {name: os.environ[name] for name in BASE_ENVIRONMENT if name in os.environ} | dict(command.env)
         if not os.path.isdir(command.cwd):
@@ -97,6 +116,15 @@ class StdioTransport(OneStream):
         program = shutil.which(os.path.join(command.cwd, name) if os.sep in name else name, path=env.get("PATH"))
         if program is None:
             raise NotSent(f"could not be started: the command {name!r} was not found, or is not executable")
+        return os.path.abspath(program), env
+
+    def _order(self) -> Order:
+        assert self._command.sandbox is None
+        program, env = self._locate()
+        return Order(program, [program, *self._command.argv[1:]], env)
+
+    def _spawn(self) -> tuple[subprocess.Popen[bytes], IO[Any], bytes]:
+        order = self._order()
         theirs, ours = os.pipe()
         try:
             keeper = subprocess.Popen(
@@ -105,9 +133,9 @@ class StdioTransport(OneStream):
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                cwd=command.cwd,
+                cwd=self._command.cwd,
                 env={name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ},
-                pass_fds=[theirs],
+                pass_fds=[theirs, *order.descriptors],
                 start_new_session=True,
             )
         except BaseException:
@@ -115,8 +143,7 @@ class StdioTransport(OneStream):
             raise
         finally:
             os.close(theirs)
-        program = os.path.abspath(program)
-        return keeper, open(ours, "wb", buffering=0), marshal.dumps((program, [program, *command.argv[1:]], env))
+        return keeper, open(ours, "wb", buffering=0), marshal.dumps((order.program, order.argv, order.env, order.cell))
 
     def _on_stdout(self, data: bytes) -> None:
         lines = self._stdout.feed(data)
@@ -132,7 +159,10 @@ class StdioTransport(OneStream):
             if isinstance(line, Oversize):
                 self.listener.noted(f"(a line of more than {MAX_STDERR_LINE} bytes)")
             elif line.strip():
-                self.listener.noted(line.decode(errors="replace").rstrip())
+                self._note(line.decode(errors="replace").rstrip())
+
+    def _note(self, line: str) -> None:
+        self.listener.noted(line)
 
     def _on_stdout_end(self) -> None:
         self.ended = self.ended or "has exited"
@@ -147,8 +177,20 @@ class StdioTransport(OneStream):
             if self._keeper.poll() is not None:
                 break
             await asyncio.sleep(0.005)
-        status = self._keeper.returncode
-        self.end("closed its output" if status is None else f"exited with status {status}")
+        self.end(await self._fate())
+
+    async def _fate(self) -> str:
+        return "closed its output" if self.status is None else f"exited with status {self.status}"
+
+    async def has_stopped(self, id: int, seconds: float) -> bool:
+        if self._keeper is None or self._keeper.poll() is not None:
+            return True
+        if not await super().has_stopped(id, seconds):
+            return False
+        if sys.platform != "linux":
+            return True
+        since = time.clock_gettime(time.CLOCK_BOOTTIME) - seconds
+        return not await asyncio.to_thread(descendants, self._keeper.pid, since)
 
     def _let_go(self) -> None:
         for pipe in (self._stdin, self._lifeline):

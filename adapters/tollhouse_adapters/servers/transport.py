@@ -2,12 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from typing import Protocol
 
 from tollhouse_adapters import jsonio, wire
 from tollhouse_adapters.framing import Oversize, response_id
 from tollhouse_adapters.jsonio import Json
+
+MAX_UNANSWERED = 1000  # Cancelled requests whose late answer is still looked for.
 
 
 class ServerError(Exception):
@@ -73,6 +76,10 @@ class Transport(ABC):
         """Receive what a legacy server says outside any request, where that takes a stream of its own."""
         return
 
+    async def has_stopped(self, id: int, seconds: float) -> bool:
+        """Whether the server is known to have stopped work on a cancelled request, which was sent `seconds` ago."""
+        return False
+
     def decode(self, frame: bytes | Oversize) -> list[Json]:
         """The well-formed messages in a frame. Raises `Lost` if it holds anything else."""
         if isinstance(frame, Oversize):
@@ -93,6 +100,7 @@ class OneStream(Transport):
     def __init__(self, listener: Listener, limit: int) -> None:
         super().__init__(listener, limit)
         self._waiting: dict[int, asyncio.Future[Json | Lost]] = {}
+        self._unanswered: deque[int] = deque(maxlen=MAX_UNANSWERED)
         self.ended: str | None = None
 
     async def request(self, message: Json, headers: Mapping[str, str]) -> Json:
@@ -101,11 +109,18 @@ class OneStream(Transport):
         try:
             await self.send(message)
             answer = await future
+        except asyncio.CancelledError:
+            if future.cancelled() or not future.done():
+                self._unanswered.append(message["id"])
+            raise
         finally:
             del self._waiting[message["id"]]
         if isinstance(answer, Lost):
             raise answer
         return answer
+
+    async def has_stopped(self, id: int, seconds: float) -> bool:
+        return id not in self._unanswered and len(self._unanswered) < MAX_UNANSWERED
 
     def deliver(self, frame: bytes | Oversize) -> None:
         if isinstance(frame, bytes) and (not frame or frame.isspace()):
@@ -137,6 +152,8 @@ class OneStream(Transport):
     def _resolve(self, id: int | None, answer: Json | Lost) -> None:
         if id is not None and (future := self._waiting.get(id)) and not future.done():
             future.set_result(answer)
+        elif id is not None and id in self._unanswered:
+            self._unanswered.remove(id)
 
     def end(self, reason: str) -> None:
         self.ended = reason

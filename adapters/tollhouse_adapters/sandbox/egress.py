@@ -1,0 +1,209 @@
+"""The only way out of a sandbox: an HTTP proxy, and a door for each listed host for programs that ignore proxies.
+
+A name is resolved once, and the connection goes to the very address that was checked.
+"""
+
+import asyncio
+import ipaddress
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from tollhouse_adapters.sandbox.hosts import Address, Hosts, address, authority, split_authority
+from tollhouse_adapters.tasks import Tasks
+
+PROXY = "127.0.0.2", 3128
+MAX_CONNECTIONS = 128
+MAX_DOORS = 200
+MAX_HEAD = 32 * 2**10
+MAX_ADDRESSES = 8  # Of one name, tried in turn.
+TIMEOUT = 10  # For the request's head, for the lookup, and for each address.
+LINGER = 60  # How long one side may stay silent after the other has closed.
+_REQUEST = re.compile(r"CONNECT (\S+) HTTP/1\.[01]|([A-Z]+) (?i:http)://([^/?#\s]+)([!-~]*) (HTTP/1\.[01])")
+_HOP = (b"host:", b"connection:", b"keep-alive:", b"proxy-")
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Resolve = Callable[[str, int], Awaitable[list[str]]]
+Dial = Callable[[str, int], Awaitable[Streams]]
+
+
+@dataclass(frozen=True)
+class Door:
+    """A socket inside the sandbox. Without `target` it is the proxy."""
+
+    inside: tuple[str, int]
+    target: tuple[str | Address, int] | None = None
+
+
+@dataclass(frozen=True)
+class Refused:
+    host: str
+    port: int
+    reason: str  # `unlisted`, or `not-public` if the name is allowed and its address is not.
+    #: The entry of `sandbox.network` that would allow it.
+    entry: str
+
+    @property
+    def advice(self) -> str:
+        why = "is not listed" if self.reason == "unlisted" else "has no public address"
+        return f"{self.host} {why}: to allow it, add `{self.entry}` to `sandbox.network`"
+
+
+class _Failed(Exception):
+    def __init__(self, status: str, sentence: str) -> None:
+        body = f"Tollhouse's sandbox: {sentence}.\n".encode()
+        head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
+        self.response = head.encode() + b"\r\n\r\n" + body
+
+
+def doors(hosts: Hosts) -> list[Door]:
+    """The proxy, and a loopback address for each exact name. A name without a port gets those of HTTP and HTTPS."""
+    found, places = {PROXY: Door(PROXY)}, {"localhost": "127.0.0.1"}
+    for entry in hosts.entries:
+        host = entry.name or entry.blocks[0].network_address
+        if isinstance(host, str) and not host.startswith("."):
+            place = places.setdefault(host, str(ipaddress.ip_address("127.77.0.0") + len(places)))
+        elif isinstance(host, ipaddress.IPv4Address) and host.is_loopback and entry.port:
+            place = str(host)
+        else:
+            continue
+        for port in [entry.port] if entry.port else [80, 443]:
+            found.setdefault((place, port), Door((place, port), (host, port)))
+    return list(found.values())[:MAX_DOORS]
+
+
+def read_request(head: bytes) -> tuple[str | Address, int, bytes | None]:
+    """Where a proxy request goes, and the head to send there, or None for a tunnel. Raises ValueError."""
+    first, *headers = head.removesuffix(b"\r\n\r\n").split(b"\r\n")
+    if not (found := _REQUEST.fullmatch(first.decode("ascii"))):
+        raise ValueError("not a proxy request")
+    host, port = split_authority(found[1] or found[3])
+    if found[1]:
+        return host, port or 443, None
+    line = f"{found[2]} /{found[4].removeprefix('/')} {found[5]}\r\nHost: {found[3]}\r\nConnection: close".encode()
+    return (
+        host,
+        port or 80,
+        b"\r\n".join([line, *(each for each in headers if not each.lower().startswith(_HOP)), b"\r\n"]),
+    )
+
+
+async def _resolve(name: str, port: int) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    return [str(each[4][0]) for each in found]
+
+
+class Egress:
+    def __init__(
+        self,
+        hosts: Hosts,
+        on_refusal: Callable[[Refused], None],
+        resolve: Resolve = _resolve,
+        dial: Dial = asyncio.open_connection,
+    ) -> None:
+        self._hosts, self._on_refusal, self._resolve, self._dial = hosts, on_refusal, resolve, dial
+        self._servers: list[asyncio.Server] = []
+        self._open: set[asyncio.StreamWriter] = set()
+        self._tasks = Tasks()
+
+    async def serve(self, listener: socket.socket, door: Door) -> None:
+        self._servers.append(await asyncio.start_server(partial(self._accept, door), sock=listener, limit=MAX_HEAD))
+
+    def _accept(self, door: Door, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._open) >= MAX_CONNECTIONS or not self._servers:
+            writer.transport.abort()
+        else:
+            self._open.add(writer)
+            self._tasks.spawn(self._converse(door, reader, writer))
+
+    async def _converse(self, door: Door, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far = None
+        try:
+            host, port, head = (*door.target, b"") if door.target else await self._request(reader)
+            far = await self._connect(host, port)
+            if head is None:
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            else:
+                far[1].write(head)
+            await _splice((reader, writer), far)
+        except _Failed as failure:
+            if door.target is None and not writer.is_closing():
+                writer.write(failure.response)
+        finally:
+            self._open.discard(writer)
+            for each in (writer, far[1]) if far else (writer,):
+                each.transport.abort() if each.transport.get_write_buffer_size() else each.close()
+
+    @staticmethod
+    async def _request(reader: asyncio.StreamReader) -> tuple[str | Address, int, bytes | None]:
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                return read_request(await reader.readuntil(b"\r\n\r\n"))
+        except (ValueError, OSError, EOFError, asyncio.LimitOverrunError):
+            raise _Failed("400 Bad Request", "expected CONNECT HOST:PORT, or a request for an http:// URL") from None
+
+    async def _connect(self, host: str | Address, port: int) -> Streams:
+        for target in (await self._allowed(host, port))[:MAX_ADDRESSES]:
+            with suppress(OSError):
+                async with asyncio.timeout(TIMEOUT):
+                    return await self._dial(str(target), port)
+        raise _Failed("502 Bad Gateway", f"{authority(host, port)} does not accept the connection")
+
+    async def _allowed(self, host: str | Address, port: int) -> list[Address]:
+        if not isinstance(host, str):
+            if self._hosts.may_reach(host, port, by_name=False):
+                return [host]
+        elif self._hosts.may_resolve(host, port):
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    first, *others = map(address, await self._resolve(host, port))
+            except (OSError, ValueError):
+                raise _Failed("502 Bad Gateway", f"{host} cannot be resolved") from None
+            if allowed := [each for each in (first, *others) if self._hosts.may_reach(each, port, by_name=True)]:
+                return allowed
+            raise self._refuse(Refused(host, port, "not-public", authority(first, port)))
+        raise self._refuse(Refused(str(host), port, "unlisted", authority(host, port)))
+
+    def _refuse(self, refused: Refused) -> _Failed:
+        self._on_refusal(refused)
+        # The address of a private name is for the operator alone.
+        sentence = refused.advice if refused.reason == "unlisted" else f"{refused.host} has no public address"
+        return _Failed("403 Forbidden", sentence)
+
+    async def close(self) -> None:
+        servers, self._servers = self._servers, []
+        for server in servers:
+            server.close()
+        await self._tasks.close()
+        for writer in self._open:
+            writer.transport.abort()
+
+
+async def _splice(near: Streams, far: Streams) -> None:
+    """Copy both ways until both sides have closed, or one has and the other has gone quiet."""
+    moved = 0
+
+    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        nonlocal moved
+        with suppress(OSError, RuntimeError):  # uvloop raises the second for a transport that is closed.
+            writer.transport.set_write_buffer_limits(0)  # So that nothing is left to write when this returns.
+            while data := await reader.read(2**16):
+                writer.write(data)
+                await writer.drain()
+                moved += 1
+        with suppress(OSError, RuntimeError):
+            writer.write_eof()
+
+    both = [asyncio.create_task(copy(near[0], far[1])), asyncio.create_task(copy(far[0], near[1]))]
+    try:
+        _, running = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        seen = -1
+        while running and seen != moved:
+            seen = moved
+            _, running = await asyncio.wait(running, timeout=LINGER)
+    finally:
+        for task in both:
+            task.cancel()

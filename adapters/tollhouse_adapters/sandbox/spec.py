@@ -1,0 +1,49 @@
+"""What a sandbox is asked to be, and whether this machine can have one."""
+
+import functools
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+MIN_VERSION = (0, 8)  # The first that can forbid user namespaces inside.
+
+
+class Unconfinable(Exception):
+    """The sandbox cannot be had. The message is a clause that says why."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    #: Files and directories that stay out of sight, even inside a listed path.
+    hidden: tuple[str, ...] = ()
+    network: tuple[str, ...] = ()
+    memory: int | None = None
+    processes: int | None = None
+    #: The directory in which what `npx` and `uvx` install is kept.
+    packages: str = ""
+
+
+def find_bubblewrap() -> str:
+    """On the gateway's own PATH, never the server's."""
+    if (platform := sys.platform) != "linux":
+        name = {"darwin": "macOS", "win32": "Windows"}.get(platform, platform)
+        raise Unconfinable(f"a sandbox needs Linux, and this is {name}")
+    if (program := shutil.which("bwrap")) is None:
+        raise Unconfinable("bubblewrap is not installed (`bwrap` is not on PATH; try `apt install bubblewrap`)")
+    _check_version(program)
+    return program
+
+
+@functools.cache
+def _check_version(program: str) -> None:
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30, env={}).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unconfinable(f"{program} cannot be run ({error})") from None
+    found = re.search(r"(\d+)\.(\d+)", said)
+    if not found or (int(found[1]), int(found[2])) < MIN_VERSION:
+        raise Unconfinable(f"it needs bubblewrap 0.8 or newer, and {program} is {said.strip() or 'something else'}")
