@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tollhouse.config.auth import AuthConfig
+from tollhouse.config.containment import Sandboxing
 from tollhouse.config.credentials import Credentials
 from tollhouse.config.document import plain
 from tollhouse.config.notify import ChannelConfig
@@ -54,6 +55,7 @@ class ServerConfig(Credentials):
     pack: str | None = Field(None, description="Ready-made labels for a well-known server.")
     trust_hints: bool = Field(False, description="Whether its own readOnlyHint earns the `read` trait.")
     tools: dict[Text, ToolConfig] = {}
+    sandbox: Sandboxing = Field(None, description="Confines a stdio server: true, or what it may touch.")
     credentials: dict[Name, Credentials] = Field({}, description="By agent: what it uses in place of the above.")
 
     @field_validator("pack")
@@ -69,7 +71,9 @@ class ServerConfig(Credentials):
     def _one_kind(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("give either `command` (a stdio server) or `url` (an HTTP server).")
-        foreign = ("args", "env", "cwd") if self.url else ("transport", "headers", "oauth", "proxy", "ca_file")
+        foreign = (
+            ("args", "env", "cwd", "sandbox") if self.url else ("transport", "headers", "oauth", "proxy", "ca_file")
+        )
         given = self.model_fields_set.union(*(section.model_fields_set for section in self.credentials.values()))
         for key in foreign:
             if key in given:
