@@ -22,7 +22,7 @@ MISTAKES = [
     ("agents:\n  coder:\n    Allow: [a]", 3, "Did you mean `allow`?"),
     ("approvals:\n  zzz: 1", 2, "The keys here are hold, expire, max_pending"),
     ("version: 1\ndatabase: postgresql://u:hunter2hunter2@db/x", 2, "database: unknown key"),
-    (SERVER + "    sandbox: {read: [/srv]}", 4, "sandbox: unknown key"),
+    (SERVER + "    jail: {read: [/srv]}", 4, "jail: unknown key"),
     (SERVER + "    snapshot: [/srv]", 4, "snapshot: unknown key"),
     ("version: 2", 1, "must be 1"),
     ('version: "1"', 1, "must be 1, without quotes"),

@@ -68,7 +68,7 @@ def test_half_a_file_is_never_in_force(gateway, mock, client):
 
 BAD_EDITS = {
     "unknown key": ({"limts": []}, "limts: unknown key. Did you mean `limits`?"),
-    "a key that is not enforced": ({"server": {"sandbox": {"read": ["/"]}}}, "servers.m.sandbox: unknown key."),
+    "a key that is not enforced": ({"server": {"jail": {"read": ["/"]}}}, "servers.m.jail: unknown key."),
     "bad condition": ({"rules": [RULE | {"when": "args.a >"}]}, "rules[0].when"),
     "missing reference": ({"server": {"env": {"A": "${env:NOT_SET_ANYWHERE}"}}}, "${env:NOT_SET_ANYWHERE} is not set"),
     "failing test": ({"tests": [{"agent": "coder", "tool": "m__write", "expect": "deny"}]}, "tests[0]"),

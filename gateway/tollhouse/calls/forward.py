@@ -5,6 +5,7 @@ a modern server's `input_required` both become `Channel.ask`. So a server's `req
 """
 
 import asyncio
+import time
 from typing import TYPE_CHECKING
 
 from tollhouse.calls import eras, refusal
@@ -34,6 +35,7 @@ class Forward:
         self._timer: asyncio.TimerHandle | None = None
         self._asking = self._rounds = 0
         self._left = self._due = 0.0
+        self._connection: Connection | None = None
 
     @property
     def _questions(self) -> frozenset[str]:
@@ -50,12 +52,10 @@ class Forward:
         """The final response. Raises `Refusal` if there is none; `call.sent` then says whether it may have run."""
         link, call = self._link, self._call
         name = link.server.name
-        self._arm(link.server.config.timeout)
+        config = link.server.config
+        self._arm(config.timeout)
         try:
-            body = await self._send(None)
-            while self.modern_server and wire.member(body, "result").get("resultType") == "input_required":
-                body = await self._send(await self._next_round(body["result"]))
-            return body
+            return await (self._contained() if config.sandbox else self._converse())
         except Declined as declined:
             return declined.body
         except (NotSent, Lost) as error:
@@ -65,6 +65,23 @@ class Forward:
         finally:
             self._disarm()
             self._asking += 1  # A question that ends late must not arm the deadline again.
+
+    async def _converse(self) -> Json:
+        body = await self._send(None)
+        while self.modern_server and wire.member(body, "result").get("resultType") == "input_required":
+            body = await self._send(await self._next_round(body["result"]))
+        return body
+
+    async def _contained(self) -> Json:
+        """A call that is cut off must not run on unseen."""
+        began = time.monotonic()
+        try:
+            return await self._converse()
+        except asyncio.CancelledError:
+            why = self._call.interruption
+            if self._connection and why and why.status == "timeout":
+                self._link.wind_down(self._connection, self, began, or_end=True)
+            raise
 
     def _arm(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -85,7 +102,7 @@ class Forward:
         """One round. It is sent again only if the server turned it away for a session that it has forgotten."""
         link, call = self._link, self._call
         for last_try in (False, True):
-            connection = await link.ready()
+            connection = self._connection = await link.ready()
             if last_try:
                 self._pipeline.confirm_target(call)
             self.modern_server = connection.modern

@@ -1,6 +1,6 @@
 """Servers' health, and changes to what they offer."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,18 +15,35 @@ Agent = Annotated[str | None, typer.Option(metavar="NAME", help="For an agent wi
 
 @app.command("list")
 def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Show each server's status, what is withheld from its lists, and its last stderr lines."""
+    """Show each server's status, what contains it, what is withheld from its lists, and its last stderr lines."""
     from tollhouse.servers import status
 
     with installation(config, whole=True) as site:
         items = site.store.read(lambda db: status.latest(site.store, db, list(site.settings.config.servers)))
     columns = ("name", "status", "transport", "protocol", "tools", "connections")
-    print_items(items, as_json, columns, "The config has no servers.")
+    rows = items if as_json else [item | {"sandbox": _sandbox_state(item)} for item in items]
+    print_items(rows, as_json, (*columns, "sandbox"), "The config has no servers.")
     for item in () if as_json else items:
         lines = [f"error: {item['error']}"] if item["error"] else []
-        lines += item["problems"] + [f"stderr: {line}" for line in item["stderr"][-STDERR_SHOWN:]]
+        lines += _containment(item) + item["problems"] + [f"stderr: {line}" for line in item["stderr"][-STDERR_SHOWN:]]
         if lines:
             print(f"\n{visible(item['name'])}:", *(f"  {visible(line)}" for line in lines), sep="\n")
+
+
+def _sandbox_state(item: dict[str, Any]) -> str | None:
+    if item["sandbox"]:
+        return "enforced" if item["sandbox"]["enforced"] else "not running"
+    return "none" if item["transport"] == "stdio" else None
+
+
+def _containment(item: dict[str, Any]) -> list[str]:
+    lines = []
+    if sandbox := item["sandbox"]:
+        parts = [f"{key} {', '.join(sandbox[key]) or 'none'}" for key in ("read", "write", "network")]
+        parts += [f"memory {sandbox['memory'] // 2**20} MiB"] if sandbox["memory"] else []
+        parts += [f"processes {sandbox['processes']}"] if sandbox["processes"] else []
+        lines += [f"sandbox: {text}" for text in ("; ".join(parts), *sandbox["notes"])]
+    return lines
 
 
 @app.command()

@@ -48,6 +48,12 @@ def check(document: Document) -> None:
                 )
 
 
+def files_named(document: Document) -> Iterator[str]:
+    for where, text in _texts(document.value):
+        if takes_references(where):
+            yield from (found[1][5:] for found in _REFERENCE.finditer(text) if (found[1] or "").startswith("file:"))
+
+
 class Resolver:
     """Fills references in, and remembers the values: they are the gateway's credentials."""
 

@@ -55,6 +55,12 @@ class Settings:
         named = self.config.master_key_file
         return self.local_path(named) if named else platformdirs.user_config_path("tollhouse") / "master.key"
 
+    @cached_property
+    def own_files(self) -> tuple[str, ...]:
+        """What no sandbox shows and no snapshot holds: the config, the key, the state and each `${file:...}`."""
+        secrets = sorted({self.local_path(name) for name in references.files_named(self.document)})
+        return tuple(map(str, (self.path, self.key_file, self.state_dir, *secrets)))
+
     def base_url(self, port: int | None = None) -> str:
         host, configured = split_listen(self.config.listen)
         return self.config.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port or configured}"

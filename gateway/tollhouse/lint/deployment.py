@@ -1,5 +1,6 @@
 """How the gateway and its servers are run: secrets, the listening address, packages, confinement and labels."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +8,7 @@ from typing import Any
 
 from tollhouse.config.document import Document, Where
 from tollhouse.config.references import takes_references
+from tollhouse.config.settings import Settings
 from tollhouse.config.values import is_loopback, split_listen
 from tollhouse.lint.commands import launched, program, unwrapped
 from tollhouse.lint.finding import Finding, found, some
@@ -71,6 +73,7 @@ def check_servers(inventory: Inventory) -> Iterator[Finding]:
         yield from _labels(inventory, offering)
         if offering.config.command is not None:
             yield from _process(inventory.settings.document, offering)
+            yield from _beside_own_files(inventory.settings, offering)
 
 
 def _labels(inventory: Inventory, offering: Offering) -> Iterator[Finding]:
@@ -88,6 +91,17 @@ def _labels(inventory: Inventory, offering: Offering) -> Iterator[Finding]:
         yield found(document, where, "medium", "unlabelled-tools", message, fix)
 
 
+def _beside_own_files(settings: Settings, offering: Offering) -> Iterator[Finding]:
+    own = [os.path.realpath(path) for path in settings.own_files if path != str(settings.state_dir)]
+    for at, path in enumerate(offering.config.sandbox.write if offering.config.sandbox else ()):
+        folder = os.path.realpath(settings.local_path(path))
+        if names := [os.path.basename(each) for each in own if os.path.dirname(each) == folder]:
+            message = f"`{offering.server}` writes beside {some(names)}, and sees it for a moment when it is replaced."
+            fix = "Move the file out of this directory. A subdirectory will do."
+            where = "servers", offering.server, "sandbox", "write", at
+            yield found(settings.document, where, "medium", "sandbox-beside-config", message, fix)
+
+
 def _process(document: Document, offering: Offering) -> Iterator[Finding]:
     config, where = offering.config, ("servers", offering.server)
     argv = unwrapped((config.command or "", *config.args))
@@ -97,7 +111,7 @@ def _process(document: Document, offering: Offering) -> Iterator[Finding]:
         fix = f"Name an exact version, as in `{package.example}`."
         yield found(document, (*where, *place), "medium", "unpinned-package", message, fix)
     confined = bool(argv) and program(argv[0]) in _CONFINERS and "--privileged" not in argv
-    if not confined and "sandbox" not in config.model_fields_set:
+    if not confined and config.sandbox is None:
         message = f"`{offering.server}` has no sandbox: it can read what the gateway can, its keys included."
-        fix = "Confine it, for example by starting it through `bwrap` or `docker run`."
+        fix = "Add `sandbox: {read: [...], write: [...], network: [...]}` with what it needs."
         yield found(document, where, "low", "unsandboxed-server", message, fix)

@@ -24,6 +24,7 @@ CODES = {
     "tools-unknown": "A server's tool list is not known, so it was not fully checked",
     "unpinned-package": "A server is started from a package without an exact version",
     "unsandboxed-server": "A local server runs with all of the gateway's rights",
+    "sandbox-beside-config": "A sandbox writes to the directory that holds the config or a key",
     "literal-secret": "A secret is written in the config",
     "public-without-tls": "The gateway listens beyond loopback without TLS",
     "gateway-bypass": "A client reaches a server without the gateway",

@@ -44,7 +44,7 @@ class Catalogue:
         #: Rises whenever a route may have changed.
         self.generation = 0
         self.on_change: OnChange = lambda kinds, server, owner: None
-        self._store, self._writer, self._redactor = store, writer, redactor
+        self._store, self.writer, self._redactor = store, writer, redactor
         self._launches: dict[str, Launch] = {}
         self._pins: dict[str, pins.Pinned] = {}
         self._pins_turn = asyncio.Lock()
@@ -150,7 +150,7 @@ class Catalogue:
                 body = jsonio.dumps(vars(listing)).decode()
                 tx.put(listings, server=server, fingerprint=launch.fingerprint, body=body)
 
-        await self._writer.submit(save)
+        await self.writer.submit(save)
         if pin and server not in self._pins:
             await self.refresh_pins()
         if self._launches.get(server) == launch:

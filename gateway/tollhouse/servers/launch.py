@@ -18,6 +18,7 @@ from tollhouse.config.values import check_http_url
 from tollhouse.logins import stored
 from tollhouse.secrets import vault
 from tollhouse.secrets.keys import MasterKey
+from tollhouse.servers.confinement import sandbox_of
 from tollhouse.text import digest
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.servers.oauth import OAuthClient
@@ -139,7 +140,8 @@ class _Builder:
             key: self._fill(value, *at, "env", key) for at, layer in self._layers for key, value in layer.env.items()
         }
         cwd = self._settings.local_path(self._fill(self._config.cwd or ".", "cwd"))
-        return Command((os.path.expanduser(self._fill(command, "command")), *args), env, str(cwd))
+        sandbox = sandbox_of(self._settings, self._config.sandbox) if self._config.sandbox else None
+        return Command((os.path.expanduser(self._fill(command, "command")), *args), env, str(cwd), sandbox)
 
     def _address(self) -> Address:
         config, headers = self._config, {}

@@ -14,7 +14,7 @@ from tollhouse.servers.subscriptions import Subscriber
 from tollhouse.servers.watching import Watching
 from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
-from tollhouse_adapters.servers.connection import Connection
+from tollhouse_adapters.servers.connection import Caller, Connection
 from tollhouse_adapters.servers.transport import NotSent, ServerError, SessionGone
 from tollhouse_adapters.tasks import Tasks, wait_for_event
 
@@ -26,6 +26,7 @@ MAX_BACKOFF = 30
 SHORT_WAIT = 2  # A call waits for a restart that is due within this many seconds.
 RELIST = 300  # Some servers change their lists without saying so.
 RELIST_WHILE_DOWN = 5
+HEED = 2  # Seconds in which a contained server must show that it has stopped work on a cancelled call.
 _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 
 
@@ -74,6 +75,22 @@ class Link:
         elif isinstance(error, NotSent) and not self.server.error:
             self.server.report(str(error))
             self._wake.set()
+
+    def wind_down(self, connection: Connection, caller: Caller, began: float, *, or_end: bool) -> asyncio.Task[bool]:
+        """Wait for the server to stop work on a cancelled call, and say whether it has. With `or_end`, one that does
+        not is ended, with all that it started, once its other calls are over."""
+
+        async def watch() -> bool:
+            deadline = time.monotonic() + HEED
+            while not await connection.has_stopped(caller, time.monotonic() - began):
+                if time.monotonic() > deadline:
+                    if not or_end:
+                        return False
+                    self.lost(connection, "did not heed a timeout, and was ended")
+                await asyncio.sleep(0.1)
+            return True
+
+        return self._retired.spawn(watch())
 
     def _settle(self, failure: ServerError | None) -> None:
         self._attempt.set_result(failure)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from functools import partial
 from typing import Protocol
 
 from tollhouse import __version__
@@ -11,6 +12,7 @@ from tollhouse.config.model import ServerConfig
 from tollhouse.identity.caller import Owner
 from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
+from tollhouse.servers.confinement import Confinement
 from tollhouse.servers.launch import Launch
 from tollhouse.servers.link import Link
 from tollhouse.servers.subscriptions import Subscriptions
@@ -53,6 +55,9 @@ class Server:
         self._credential = credential
         self.catalogue, self.clients, self._redactor = catalogue, clients, redactor
         self.is_process = isinstance(launch.way, Command)
+        self._confinement = None
+        if isinstance(launch.way, Command) and launch.way.sandbox:
+            self._confinement = Confinement(launch.way, catalogue.writer, redactor)
         self.links: dict[Owner | None, Link] = {}
         self.subscriptions = Subscriptions()
         self.protocol = launch.protocol
@@ -81,10 +86,12 @@ class Server:
         self.starts += 1
         abilities = {name: _ABILITIES[name] for name in self.launch.questions}
         abilities["extensions"] = {wire.APPS_EXTENSION: {"mimeTypes": ["text/html;profile=mcp-app"]}}
-        return Connection(self._transport, link, GATEWAY, abilities)
+        return Connection(partial(self._transport, link), link, GATEWAY, abilities)
 
-    def _transport(self, listener: Listener) -> Transport:
+    def _transport(self, link: Link, listener: Listener) -> Transport:
         way, limit = self.launch.way, self.launch.limit
+        if self._confinement:
+            return self._confinement.transport(link, listener, limit)
         if isinstance(way, Command):
             return StdioTransport(way, listener, limit)
         kind = SseTransport if self.launch.transport == "sse" else HttpTransport
@@ -143,4 +150,5 @@ class Server:
             "tools": len(offer.tools) if offer else 0,
             "problems": [self._redactor.text(problem) for problem in self.catalogue.problems(self.account)[:200]],
             "stderr": self.stderr,
+            "sandbox": self._confinement and self._confinement.describe(has_run=bool(self.version and not self.error)),
         }

@@ -1,0 +1,121 @@
+"""What the containment tests share: a shell server, a web server on loopback, and a gateway that is not root's."""
+
+import contextlib
+import http.server
+import os
+import shlex
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+
+from tests.support import programs, wire
+from tests.support.gateway import TOLLHOUSE, Gateway
+from tests.support.processes import spawn
+from tests.support.waiting import eventually
+
+SERVER = Path(__file__).with_name("shell_server.py")
+NOBODY = 65534
+EVERYTHING = {"allow": ["*"], "max_repeats": 0}
+
+
+def shell_entry(**extra):
+    tools = {"look": {"traits": ["read"]}}
+    return {"command": sys.executable, "args": ["-I", "-S", str(SERVER)], "tools": tools, **extra}
+
+
+def sh(client, server, command, tool="shell"):
+    return client.call(f"{server}__{tool}", {"command": command})
+
+
+def python(code):
+    return f"{shlex.quote(sys.executable)} -I -S -c {shlex.quote(code)}"
+
+
+def described(gateway, name):
+    items = wire.loads(gateway.cli("servers", "list", "--json").stdout)["items"]
+    return next(item for item in items if item["name"] == name)
+
+
+def sleepers(gateway, seconds):
+    """The gateway's descendants that run `sleep SECONDS`."""
+    found = []
+    for process in psutil.Process(gateway.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline() == ["sleep", str(seconds)]:
+                found.append(process.pid)
+    return found
+
+
+class Site(http.server.ThreadingHTTPServer):
+    """Serves `pages`, as path: (type, body), and keeps what it was asked."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Page)
+        self.pages = {"/": ("text/plain", b"hello")}
+        self.requests = []
+        self.connections = 0
+        self.port = self.server_address[1]
+        self.authority = f"127.0.0.1:{self.port}"
+        self.url = f"http://{self.authority}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def verify_request(self, *_):
+        self.connections += 1
+        return True
+
+
+class _Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers))
+        kind, body = self.server.pages.get(self.path, ("text/plain", None))
+        self.send_response(404 if body is None else 200)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body or b"")))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body or b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class WrappedGateway(Gateway):
+    """Started through the command line `wrapper`."""
+
+    wrapper = ()
+
+    def start(self):
+        command = [*self.wrapper, TOLLHOUSE, "serve", "--config", self.config_path]
+        self.process = spawn(command, self.directory / "stderr", env=self.env, cwd=self.home)
+        eventually(self._ready, timeout=90, interval=0.05)
+        return self
+
+
+def as_nobody():
+    """A command line that runs another as `nobody`, who must reach this Python and this checkout even if they lie in
+    root's home. They are mounted anew for that process alone, and no permission is changed."""
+    needed = sorted({Path(each).resolve() for each in (sys.base_prefix, sys.prefix, programs.ROOT)})
+    closed = {str(above) for path in needed for above in path.parents if not above.stat().st_mode & 0o001}
+    words = [programs.find("bwrap"), "--dev-bind", "/", "/"]
+    words += [word for folder in sorted(closed) for word in ("--tmpfs", folder)]
+    for path in needed:
+        if any(path.is_relative_to(folder) for folder in closed):
+            words += [word for above in path.parents[-2::-1] for word in ("--dir", str(above))]
+            words += ["--ro-bind", str(path), str(path)]
+    return [*words, programs.find("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+def give_away(folder):
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
