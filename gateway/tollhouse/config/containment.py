@@ -1,4 +1,4 @@
-"""The keys that contain a server: `sandbox`."""
+"""The keys that contain a server: `sandbox` and `snapshot`."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from tollhouse.config.values import Count, Section, Text
+from tollhouse.config.values import Count, Period, Section, Text
 from tollhouse_adapters.sandbox.hosts import PUBLIC, parse_entry
 
 MAX_ENTRIES = 100  # In any one list here.
@@ -67,4 +67,29 @@ def _sandbox(value: Any) -> Any:
 
 Sandboxing = Annotated[
     SandboxConfig | None, BeforeValidator(_sandbox, json_schema_input_type=SandboxConfig | bool | None)
+]
+
+
+class SnapshotConfig(Section):
+    paths: Annotated[Paths, Field(min_length=1)] = Field(description="The directories, or files, to snapshot.")
+    exclude: Annotated[tuple[Text, ...], BeforeValidator(_few)] = Field(
+        (), description="Globs to leave out: of a name anywhere, or, with a `/`, of a path from the root."
+    )
+    max_files: Annotated[Count, Field(ge=1, le=10**6)] = Field(
+        50_000, description="For each root. Beyond it, no write runs."
+    )
+    max_size: Bytes = Field(2**30, description="For each root. Beyond it, no write runs.")
+    max_file_size: Bytes = Field(64 * 2**20, description="A larger file is left out.")
+    keep: Period = Field(7 * 86400.0, description="How long a call can be undone.")
+    max_history: Bytes = Field(2 * 2**30, description="Of changed files kept for each root. The oldest calls go first.")
+
+
+def _snapshot(value: Any) -> Any:
+    if value is None or value is True:
+        raise ValueError("must name what to snapshot, as in [/srv/project]. Remove the key for no snapshots.")
+    return {"paths": value} if isinstance(value, str | list) else value
+
+
+Snapshotting = Annotated[
+    SnapshotConfig | None, BeforeValidator(_snapshot, json_schema_input_type=SnapshotConfig | list[str] | str)
 ]

@@ -1,0 +1,51 @@
+"""Taking back what a call wrote."""
+
+from typing import Annotated
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, print_json, print_table, say
+from tollhouse.text import visible
+
+
+def undo(
+    call_id: Annotated[str, typer.Argument(help="From the console, or the audit log.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what the call changed.")] = False,
+    accept_late: Annotated[
+        bool, typer.Option("--accept-late", help="Undo even if the second snapshot was taken late, as after a crash.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Restore the files that a call changed, on a server with `snapshot`. Refuses if they have changed since."""
+    from tollhouse.snapshots import undo as undoing
+
+    with installation(config) as site:
+        told = (
+            undoing.describe(site.store.state_dir, call_id)
+            if dry_run
+            else undoing.undo(site.store, site.actor, call_id, accept_late=accept_late)
+        )
+    if as_json:
+        print_json(told)
+    elif dry_run:
+        empty = "Its second snapshot has not been taken." if told["status"] == "open" else "The call changed nothing."
+        print_table(told["changes"], ("change", "kind", "path", "obstacle"), empty)
+        _more(told["changed"] - len(told["changes"]))
+        _name("Left out", told["left_out"], told["left_out_count"])
+        for line in filter(None, [told["caveat"], told["undone"] and f"Undone by {told['undone']['actor']}."]):
+            say(line)
+    else:
+        say(f"Restored {told['restored']} path{'s' * (told['restored'] != 1)}.")
+        _name("Not restored", told["not_restored"], told["not_restored_count"])
+
+
+def _name(what: str, items: list[dict[str, str]], count: int) -> None:
+    for item in items:
+        say(f"{what}: {visible(item['path'])} ({item['reason']})")
+    _more(count - len(items))
+
+
+def _more(count: int) -> None:
+    if count:
+        say(f"... and {count} more.")
