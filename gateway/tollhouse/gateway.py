@@ -7,6 +7,7 @@ from contextlib import suppress
 from tollhouse.approvals.queue import Queue
 from tollhouse.approvals.waiting import Waiting
 from tollhouse.calls import refusal
+from tollhouse.calls.containment import Containment
 from tollhouse.calls.holding import Holding
 from tollhouse.calls.judge import Judge
 from tollhouse.calls.pipeline import Pipeline
@@ -27,6 +28,7 @@ from tollhouse.secrets.keys import KeyProblem, MasterKey, stored_key_id
 from tollhouse.secrets.redact import Redactor
 from tollhouse.servers.catalogue import Catalogue
 from tollhouse.servers.supervisor import Supervisor
+from tollhouse.snapshots.service import Snapshots
 from tollhouse.stops.enforcer import Enforcer
 from tollhouse.store.changes import Changes
 from tollhouse.store.database import Store
@@ -58,6 +60,8 @@ class Gateway:
         self.records = Records(self.writer, self.catalogue, judge, taints, self.stops, redactor)
         holding = Holding(self.writer, self.waiting, self.records, key, base_url)
         self.pipeline = Pipeline(self.catalogue, self.servers, judge, holding, self.records, redactor, self.metrics)
+        self.snapshots = Snapshots(store.state_dir, self.writer)
+        judge.containment = Containment(self.pipeline, self.writer, self.snapshots)
         self.endpoint = Endpoint(self)
         self.reloader = Reloader(self, content)
         self.servers.credential = lambda launch: Login(self, launch) if launch.oauth else None
@@ -82,6 +86,7 @@ class Gateway:
             raise KeyProblem("The master key was rotated while the gateway was starting. Start it again.")
         for work in (self.changes.run(), self.reloader.watch(), self._housekeeping.run()):
             self.tasks.spawn(work)
+        self.tasks.spawn(self.snapshots.run())
 
     @property
     def store_works(self) -> bool:
@@ -117,5 +122,6 @@ class Gateway:
             await self.records.catch_up(summaries=True)
             await self._housekeeping.publish_status()
         await self.servers.close()
+        await self.snapshots.close()
         await self.writer.close()
         self._lease.release()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tollhouse import __version__
-from tollhouse.cli import approvals, audit, clients, notify, policy, running, secrets, servers, stops, tokens
+from tollhouse.cli import approvals, audit, clients, notify, policy, running, secrets, servers, stops, tokens, undo
 from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 
@@ -22,6 +22,7 @@ app.command()(running.demo)
 app.command()(running.serve)
 app.command()(running.stdio)
 app.command()(tokens.login)
+app.command()(undo.undo)
 app.add_typer(tokens.app, name="token")
 app.add_typer(clients.app, name="client")
 app.add_typer(clients.user_app, name="user")

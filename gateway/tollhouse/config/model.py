@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tollhouse.config.auth import AuthConfig
-from tollhouse.config.containment import Sandboxing
+from tollhouse.config.containment import Sandboxing, Snapshotting
 from tollhouse.config.credentials import Credentials
 from tollhouse.config.document import plain
 from tollhouse.config.notify import ChannelConfig
@@ -56,6 +56,7 @@ class ServerConfig(Credentials):
     trust_hints: bool = Field(False, description="Whether its own readOnlyHint earns the `read` trait.")
     tools: dict[Text, ToolConfig] = {}
     sandbox: Sandboxing = Field(None, description="Confines a stdio server: true, or what it may touch.")
+    snapshot: Snapshotting = Field(None, description="The paths in which its writes can be undone.")
     credentials: dict[Name, Credentials] = Field({}, description="By agent: what it uses in place of the above.")
 
     @field_validator("pack")
