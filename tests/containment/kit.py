@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import os
 import shlex
+import stat
 import sys
 import threading
 from pathlib import Path
@@ -46,6 +47,19 @@ def sleepers(gateway, seconds):
             if process.cmdline() == ["sleep", str(seconds)]:
                 found.append(process.pid)
     return found
+
+
+def picture(root):
+    """Every path's type, mode, owner and bytes."""
+    paths = [root, *root.rglob("*")] if root.exists() else []
+    return {
+        path: (
+            (status := path.lstat()).st_mode,
+            status.st_uid,
+            os.readlink(path) if path.is_symlink() else stat.S_ISREG(status.st_mode) and path.read_bytes(),
+        )
+        for path in paths
+    }
 
 
 class Site(http.server.ThreadingHTTPServer):

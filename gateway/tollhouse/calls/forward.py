@@ -52,10 +52,13 @@ class Forward:
         """The final response. Raises `Refusal` if there is none; `call.sent` then says whether it may have run."""
         link, call = self._link, self._call
         name = link.server.name
-        config = link.server.config
-        self._arm(config.timeout)
+        assert call.route is not None
+        config = call.route.target.offer.config
+        self._arm(link.server.config.timeout)
         try:
-            return await (self._contained() if config.sandbox else self._converse())
+            if config.sandbox or config.snapshot:
+                return await self._contained(or_end=link.server.is_process)
+            return await self._converse()
         except Declined as declined:
             return declined.body
         except (NotSent, Lost) as error:
@@ -72,16 +75,22 @@ class Forward:
             body = await self._send(await self._next_round(body["result"]))
         return body
 
-    async def _contained(self) -> Json:
-        """A call that is cut off must not run on unseen."""
-        began = time.monotonic()
-        try:
-            return await self._converse()
-        except asyncio.CancelledError:
-            why = self._call.interruption
-            if self._connection and why and why.status == "timeout":
-                self._link.wind_down(self._connection, self, began, or_end=True)
-            raise
+    async def _contained(self, *, or_end: bool) -> Json:
+        """A call that is cut off must not run on unseen: with `or_end`, an unheeded timeout ends its server."""
+        call = self._call
+        async with self._pipeline.judge.containment.snapshots(call) as bracket:
+            began = time.monotonic()
+            try:
+                body = await self._converse()
+            except asyncio.CancelledError:
+                or_end = or_end and call.interruption is not None and call.interruption.status == "timeout"
+                if self._connection and (or_end or bracket):
+                    winding_down = self._link.wind_down(self._connection, self, began, or_end=or_end)
+                    if bracket:
+                        bracket.winding_down = winding_down
+                raise
+            call.task = None  # The outcome is known, and the second snapshot must not turn it into a timeout.
+            return body
 
     def _arm(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from tollhouse.calls import refusal
 from tollhouse.calls.admission import TaintTerms
@@ -19,11 +20,16 @@ from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
 from tollhouse_policies import Decision, Facts, Provenance
 
+if TYPE_CHECKING:
+    from tollhouse.calls.containment import Containment
+
 MAX_TRACED_OWNERS = 256
 LARGE = 16 * 2**10
 
 
 class Judge:
+    containment: "Containment"
+
     def __init__(self, catalogue: Catalogue, servers: Supervisor, taints: Taints, redactor: Redactor) -> None:
         self._catalogue, self._servers, self._taints, self._redactor = catalogue, servers, taints, redactor
         self._streaks: dict[Owner, tuple[str, int]] = {}

@@ -43,6 +43,8 @@ def _containment(item: dict[str, Any]) -> list[str]:
         parts += [f"memory {sandbox['memory'] // 2**20} MiB"] if sandbox["memory"] else []
         parts += [f"processes {sandbox['processes']}"] if sandbox["processes"] else []
         lines += [f"sandbox: {text}" for text in ("; ".join(parts), *sandbox["notes"])]
+    if snapshot := item["snapshot"]:
+        lines.append(f"snapshot: {', '.join(snapshot['roots'])}")
     return lines
 
 

@@ -1,6 +1,7 @@
 """A config, checked and compiled. Loading one needs no server, no secret and no store."""
 
 import fnmatch
+import itertools
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from tollhouse.config.document import ConfigError, Document, Where
 from tollhouse.config.model import Config
 from tollhouse.config.values import split_listen
 from tollhouse.limits.limit import Limits
+from tollhouse.snapshots.terms import Terms
 from tollhouse.text import digest
 from tollhouse_adapters import jsonio
 from tollhouse_policies import Policy, PolicyError, suggest
@@ -61,6 +63,20 @@ class Settings:
         secrets = sorted({self.local_path(name) for name in references.files_named(self.document)})
         return tuple(map(str, (self.path, self.key_file, self.state_dir, *secrets)))
 
+    @cached_property
+    def snapshot_terms(self) -> dict[str, Terms]:
+        """By server. Roots are resolved once, so that a call cannot move one by putting a link in its place."""
+        found, own = {}, tuple(map(os.path.realpath, self.own_files))
+        for name, server in self.config.servers.items():
+            if config := server.snapshot:
+                roots = sorted({os.path.realpath(self.local_path(path)) for path in config.paths})
+                for inner, outer in itertools.product(roots, ("/", *roots, *own)):
+                    if (inner == outer and outer in (*own, "/")) or (outer != "/" and inner.startswith(f"{outer}/")):
+                        why = "is listed too" if outer in roots and inner != outer else "cannot be snapshotted"
+                        raise self.document.error(("servers", name, "snapshot"), f"{inner} is in {outer}, which {why}.")
+                found[name] = Terms(tuple(roots), own=own, **config.model_dump(exclude={"paths"}))
+        return found
+
     def base_url(self, port: int | None = None) -> str:
         host, configured = split_listen(self.config.listen)
         return self.config.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port or configured}"
@@ -101,7 +117,7 @@ def load(path: Path, data: bytes | None = None) -> Settings:
     references.check(parsed)
     _check_blanks(parsed)
     _check_limits(settings)
-    _ = settings.policy, settings.limits, settings.version
+    _ = settings.policy, settings.limits, settings.version, settings.snapshot_terms
     return settings
 
 

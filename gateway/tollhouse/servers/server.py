@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from dataclasses import asdict
 from functools import partial
 from typing import Protocol
 
@@ -137,6 +138,10 @@ class Server:
             return "down" if self.error else "starting"
         return "up" if self.links else "idle"
 
+    def _snapshot(self) -> Json | None:
+        terms = self.catalogue.settings.snapshot_terms.get(self.name)
+        return {key: value for key, value in asdict(terms).items() if key != "own"} if terms else None
+
     def describe(self) -> Json:
         offer = self.catalogue.offer(self.account)
         return {
@@ -151,4 +156,5 @@ class Server:
             "problems": [self._redactor.text(problem) for problem in self.catalogue.problems(self.account)[:200]],
             "stderr": self.stderr,
             "sandbox": self._confinement and self._confinement.describe(has_run=bool(self.version and not self.error)),
+            "snapshot": self._snapshot(),
         }
