@@ -17,7 +17,8 @@ def start(rig, **servers):
 
 @pytest.fixture(scope="module")
 def gateway(module_rig):
-    return start(module_rig, **{name: shell_entry(sandbox=True, timeout="1s") for name in ("polite", "careless")})
+    servers = {name: shell_entry(sandbox=True, timeout="1s") for name in ("polite", "careless")}
+    return start(module_rig, stopped=shell_entry(sandbox=True), **servers)
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
@@ -26,6 +27,13 @@ def test_a_shutdown_or_the_gateways_death_ends_detached_descendants(rig, how):
     sh(gateway.client("a"), "box", DETACH.format(811))
     [pid] = eventually(lambda: sleepers(gateway, 811))
     getattr(gateway, how)()
+    eventually(lambda: not alive(pid))
+
+
+def test_a_stop_ends_detached_descendants(gateway):
+    sh(gateway.client("a"), "stopped", DETACH.format(810))
+    [pid] = eventually(lambda: sleepers(gateway, 810))
+    assert gateway.api("POST", "/api/v1/stop", {"server": "stopped"}).status == 200
     eventually(lambda: not alive(pid))
 
 

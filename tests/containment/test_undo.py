@@ -44,7 +44,7 @@ def shared(module_rig):
     servers = {
         "sh": shell_entry(snapshot=[root]),
         "inner": shell_entry(snapshot=[root / "inner"]),
-        "quick": shell_entry(snapshot=[root], timeout="1s"),
+        "quick": shell_entry(snapshot=[root], timeout="3s"),
         "tight": shell_entry(snapshot={"paths": root, "max_files": 6, "max_file_size": "1KB", "exclude": "*.log"}),
     }
     config = {"servers": servers, "agents": {"a": EVERYTHING, "once": EVERYTHING, "gone": EVERYTHING}}

@@ -23,7 +23,6 @@ MISTAKES = [
     ("approvals:\n  zzz: 1", 2, "The keys here are hold, expire, max_pending"),
     ("version: 1\ndatabase: postgresql://u:hunter2hunter2@db/x", 2, "database: unknown key"),
     (SERVER + "    jail: {read: [/srv]}", 4, "jail: unknown key"),
-    (SERVER + "    snapshot: [/srv]", 4, "snapshot: unknown key"),
     ("version: 2", 1, "must be 1"),
     ('version: "1"', 1, "must be 1, without quotes"),
     ("# nothing\n", 1, "the file is empty"),

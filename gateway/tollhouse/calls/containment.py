@@ -9,6 +9,7 @@ from tollhouse.calls.call import Call
 from tollhouse.identity import tokens
 from tollhouse.snapshots.service import Bracket, Snapshots
 from tollhouse.snapshots.terms import SnapshotError
+from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -45,5 +46,10 @@ class Containment:
         # By now the loop breaker has counted this very call.
         if set(decision.asks) - {"loop", *call.decision.asks}:
             raise refusal.unavailable("it came to need approval while it waited for an earlier write", 0)
-        if not await self._writer.submit(lambda tx: tokens.still_valid(tx, call.caller)):
+
+        def job(tx: Transaction) -> bool:
+            self._pipeline.records.stops.check(call, tx)
+            return tokens.still_valid(tx, call.caller)
+
+        if not await self._writer.submit(job):
             raise refusal.revoked()
