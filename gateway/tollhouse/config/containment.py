@@ -1,4 +1,4 @@
-"""The keys that contain a server: `sandbox` and `snapshot`."""
+"""The keys that contain a server: `sandbox`, `snapshot` and `delegation`."""
 
 import os
 import re
@@ -93,3 +93,7 @@ def _snapshot(value: Any) -> Any:
 Snapshotting = Annotated[
     SnapshotConfig | None, BeforeValidator(_snapshot, json_schema_input_type=SnapshotConfig | list[str] | str)
 ]
+
+
+class DelegationConfig(Section):
+    max_depth: Annotated[Count, Field(ge=1, le=20)] = Field(3, description="The most hops from agent to agent.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tollhouse.config.auth import AuthConfig
-from tollhouse.config.containment import Sandboxing, Snapshotting
+from tollhouse.config.containment import DelegationConfig, Sandboxing, Snapshotting
 from tollhouse.config.credentials import Credentials
 from tollhouse.config.document import plain
 from tollhouse.config.notify import ChannelConfig
@@ -57,6 +57,7 @@ class ServerConfig(Credentials):
     tools: dict[Text, ToolConfig] = {}
     sandbox: Sandboxing = Field(None, description="Confines a stdio server: true, or what it may touch.")
     snapshot: Snapshotting = Field(None, description="The paths in which its writes can be undone.")
+    agent: Name | None = Field(None, description="The agent that this server is, when it calls the gateway.")
     credentials: dict[Name, Credentials] = Field({}, description="By agent: what it uses in place of the above.")
 
     @field_validator("pack")
@@ -160,6 +161,7 @@ class Config(Section):
     limits: tuple[LimitConfig, ...] = ()
     approvals: ApprovalsConfig = ApprovalsConfig.model_validate({})
     notify: tuple[ChannelConfig, ...] = ()
+    delegation: DelegationConfig = DelegationConfig.model_validate({})
     tests: tuple[PolicyTest, ...] = ()
 
     @model_validator(mode="before")
