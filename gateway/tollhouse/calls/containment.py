@@ -1,11 +1,13 @@
-"""What surrounds the forwarding of a call to a server that has `snapshot`."""
+"""What surrounds the forwarding of a call to a server that has `snapshot`, or that is an `agent`."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tollhouse.calls import refusal
+from tollhouse.calls import refusal, taint
 from tollhouse.calls.call import Call
+from tollhouse.config.model import AgentConfig
 from tollhouse.identity import tokens
 from tollhouse.snapshots.service import Bracket, Snapshots
 from tollhouse.snapshots.terms import SnapshotError
@@ -16,9 +18,45 @@ if TYPE_CHECKING:
     from tollhouse.calls.pipeline import Pipeline
 
 
+def _may_be_tainted(agent: AgentConfig) -> bool:
+    """Whatever the store says. Nobody keeps track of what an agent reads whose `taint` is off."""
+    return agent.taint.start_tainted or not agent.taint.enabled
+
+
 class Containment:
     def __init__(self, pipeline: "Pipeline", writer: Writer, snapshots: Snapshots) -> None:
         self._pipeline, self._writer, self._snapshots = pipeline, writer, snapshots
+
+    async def hand_down(self, call: Call, callee: str) -> None:
+        """Before anything of the caller's reaches another agent: that agent gets the caller's taint."""
+        assert call.route is not None
+        owner, target = call.caller.owner, call.route.target
+        agents = target.offer.settings.config.agents
+        source = {"call_id": call.id, "tool": target.tool.exposed, "from_agent": owner[0]}
+
+        def job(tx: Transaction) -> None:
+            if _may_be_tainted(agents[owner[0]]) or taint.is_tainted(tx, owner):
+                for each in taint.counterparts(tx, callee, owner[1]):
+                    taint.taint(tx, each, agents[callee].taint.quiet, source)
+
+        await self._writer.submit(job)
+
+    async def hand_up(self, call: Call, callee: str, since: float) -> None:
+        """Before anything of that agent's reaches the caller: the caller gets its taint."""
+        assert call.route is not None and call.decision is not None
+        owner, target = call.caller.owner, call.route.target
+        agents = target.offer.settings.config.agents
+        source = {"call_id": call.id, "tool": target.tool.exposed, "from_agent": callee}
+
+        def job(tx: Transaction) -> bool:
+            others = taint.counterparts(tx, callee, owner[1])
+            tainted = _may_be_tainted(agents[callee]) or any(taint.was_tainted(tx, each, since) for each in others)
+            if tainted and agents[owner[0]].taint.enabled:
+                taint.taint(tx, owner, agents[owner[0]].taint.quiet, source)
+            return tainted
+
+        if await self._writer.submit(job):
+            call.decision = replace(call.decision, untrusted=True)
 
     @asynccontextmanager
     async def snapshots(self, call: Call) -> AsyncIterator[Bracket | None]:

@@ -36,6 +36,8 @@ class Forward:
         self._asking = self._rounds = 0
         self._left = self._due = 0.0
         self._connection: Connection | None = None
+        self._callee: str | None = None  # The agent that the server is.
+        self._since = 0.0
 
     @property
     def _questions(self) -> frozenset[str]:
@@ -56,8 +58,10 @@ class Forward:
         config = call.route.target.offer.config
         self._arm(link.server.config.timeout)
         try:
+            if config.agent:
+                return await self._delegated(config.agent, or_end=bool(config.sandbox or config.snapshot))
             if config.sandbox or config.snapshot:
-                return await self._contained(or_end=link.server.is_process)
+                return await self._contained(or_end=True)
             return await self._converse()
         except Declined as declined:
             return declined.body
@@ -75,6 +79,18 @@ class Forward:
             body = await self._send(await self._next_round(body["result"]))
         return body
 
+    async def _delegated(self, callee: str, *, or_end: bool) -> Json:
+        """Taint crosses before what it is about. A call that fails may have sent progress and logs all the same."""
+        call, containment = self._call, self._pipeline.judge.containment
+        self._callee, self._since = callee, time.time()
+        await containment.hand_down(call, callee)
+        try:
+            return await self._contained(or_end=or_end)
+        finally:
+            if call.sent:
+                call.task = None
+                await containment.hand_up(call, callee, self._since)
+
     async def _contained(self, *, or_end: bool) -> Json:
         """A call that is cut off must not run on unseen: with `or_end`, an unheeded timeout ends its server."""
         call = self._call
@@ -83,7 +99,8 @@ class Forward:
             try:
                 body = await self._converse()
             except asyncio.CancelledError:
-                or_end = or_end and call.interruption is not None and call.interruption.status == "timeout"
+                timed_out = call.interruption is not None and call.interruption.status == "timeout"
+                or_end = or_end and timed_out and self._link.server.is_process
                 if self._connection and (or_end or bracket):
                     winding_down = self._link.wind_down(self._connection, self, began, or_end=or_end)
                     if bracket:
@@ -174,6 +191,8 @@ class Forward:
         self._rounds += 1
         if self._rounds > MAX_ROUNDS:
             raise Lost(f"asked for more than {MAX_ROUNDS} rounds")
+        if self._callee:
+            await pipeline.judge.containment.hand_up(call, self._callee, self._since)
         self._asking += 1
         self._disarm()
         try:
@@ -186,6 +205,8 @@ class Forward:
             if not self._asking:
                 self._arm(max(self._left, 0))
         await pipeline.clear_round(call, methods)
+        if self._callee:
+            await pipeline.judge.containment.hand_down(call, self._callee)
         return answers
 
     # What the connection reports during the call.

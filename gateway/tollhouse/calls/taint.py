@@ -11,7 +11,7 @@ from tollhouse.audit.chain import record
 from tollhouse.errors import NotFound
 from tollhouse.identity.caller import Owner
 from tollhouse.store.database import Store
-from tollhouse.store.schema import taints
+from tollhouse.store.schema import taints, tokens
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import timestamp
 from tollhouse_adapters import jsonio
@@ -41,6 +41,20 @@ def taint(tx: Transaction, owner: Owner, quiet: float, source: Json) -> None:
     tx.put(taints, agent=agent, user=user, since=tx.now, until=ends_at(tx.now, quiet), source=origin)
     tx.bump("taint")
     record(tx, "taint.started", {**source, "agent": agent, "user": user})
+
+
+def counterparts(tx: Transaction, agent: str, user: str) -> list[Owner]:
+    """Whom a server that is this agent may be, when it works for this user: the agent for that user or for nobody.
+    If it has no token for that user, it must be using one of its others."""
+    live = tokens.c.revoked.is_(None) & (tokens.c.expires.is_(None) | (tokens.c.expires > tx.now))
+    holders = select(tokens.c.user).where(tokens.c.kind == "agent", tokens.c.name == agent, live).distinct()
+    users = set(tx.db.execute(holders).scalars())
+    return [(agent, each) for each in sorted(users & {user, ""} if user in users else users | {user, ""})]
+
+
+def was_tainted(tx: Transaction, owner: Owner, since: float) -> bool:
+    """Whether it has been, at any time from `since` on."""
+    return tx.db.execute(select(taints.c.since).where(_of(owner), taints.c.until > since)).first() is not None
 
 
 def prolong(tx: Transaction, owner: Owner, quiet: float) -> None:

@@ -45,7 +45,7 @@ def _containment(item: dict[str, Any]) -> list[str]:
         lines += [f"sandbox: {text}" for text in ("; ".join(parts), *sandbox["notes"])]
     if snapshot := item["snapshot"]:
         lines.append(f"snapshot: {', '.join(snapshot['roots'])}")
-    return lines
+    return lines + ([f"agent: {item['agent']}"] if item["agent"] else [])
 
 
 @app.command()

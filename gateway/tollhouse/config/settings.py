@@ -118,6 +118,10 @@ def load(path: Path, data: bytes | None = None) -> Settings:
     _check_blanks(parsed)
     _check_limits(settings)
     _ = settings.policy, settings.limits, settings.version, settings.snapshot_terms
+    if any(server.agent for server in settings.config.servers.values()):
+        from tollhouse.servers import delegation  # Which imports this module.
+
+        delegation.check(settings)
     return settings
 
 

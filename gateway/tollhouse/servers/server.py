@@ -157,4 +157,5 @@ class Server:
             "stderr": self.stderr,
             "sandbox": self._confinement and self._confinement.describe(has_run=bool(self.version and not self.error)),
             "snapshot": self._snapshot(),
+            "agent": self.config.agent,
         }

@@ -33,7 +33,7 @@ def latest(store: Store, db: Connection, names: list[str]) -> list[Json]:
     alive = [writer for writer in published if not has_lapsed(store, db, writer)]
     known = {item["name"]: item for writer in alive or published for item in jsonio.loads(published[writer])}
     blank: Json = {"status": "starting", "error": None, "transport": None, "protocol": None, "connections": 0}
-    blank |= {"starts": 0, "tools": 0, "problems": [], "stderr": [], "sandbox": None, "snapshot": None}
+    blank |= {"starts": 0, "tools": 0, "problems": [], "stderr": [], "sandbox": None, "snapshot": None, "agent": None}
     stopped = {} if alive else {"status": "stopped", "connections": 0}
     accounts = [
         account for name in names for account in (name, *(each for each in known if each.startswith(f"{name}:")))
