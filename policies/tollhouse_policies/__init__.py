@@ -9,6 +9,7 @@ Five terms:
 - A `Decision` is the strictest `Match`, with all the others. What cannot be judged counts against the call.
 """
 
+from .approvers import APPROVING_ROLES, Approvers, Decider, implied
 from .config import Agent, Include, Rule, RuleEntry, Taint
 from .decision import Decision, Effect, Facts, Guard, Match, strictest
 from .errors import PolicyError, suggest
@@ -29,14 +30,18 @@ from .plan import Plan
 from .policy import Policy
 from .provenance import Provenance
 from .ready import READY_RULES
+from .scope import Scope, narrowest
 from .selectors import Names, SelectorList, Selectors
 from .taint import is_selector
 
 __all__ = [
+    "APPROVING_ROLES",
     "PACKS",
     "READY_RULES",
     "TRAITS",
     "Agent",
+    "Approvers",
+    "Decider",
     "Decision",
     "Duration",
     "Effect",
@@ -53,15 +58,18 @@ __all__ = [
     "Provenance",
     "Rule",
     "RuleEntry",
+    "Scope",
     "SelectorList",
     "Selectors",
     "Taint",
     "Tool",
     "ToolLabels",
     "any_untrusted",
+    "implied",
     "is_selector",
     "label",
     "like_namesake",
+    "narrowest",
     "pack_tools",
     "parse_duration",
     "read_labels",

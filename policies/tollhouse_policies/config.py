@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from .approvers import NamedApprovers
 from .fields import AccessList, Duration, Model, Text, TextList
 from .selectors import SelectorList
 
@@ -62,12 +63,17 @@ class Agent(Model):
         strict=True,
         description="How many identical writes in a row run before one is held. 0: no limit.",
     )
+    approvers: NamedApprovers = Field(default=None, description="Who must approve any call of its that is held.")
 
 
 class _Scoped(Model):
     agents: TextList = Field(default=("*",), description="The agents that it concerns, as globs. Default: all.")
     tools: SelectorList = Field(default=("*",), description="The tools that it concerns. Default: all.")
     shadow: bool = Field(default=False, description="Only record what the rule would have done.")
+    approvers: NamedApprovers = Field(default=None, description="Who must approve a call that this rule holds.")
+    expire: Duration | None = Field(
+        default=None, gt=0, le=30 * 86400, description="Replaces `approvals.expire` for a call that this rule holds."
+    )
 
     @field_validator("agents", "tools")
     @classmethod

@@ -75,14 +75,23 @@ class ToolLabels(Model):
         default=None, description="The arguments that say where data goes or comes from."
     )
     command: TextList | None = Field(default=None, description="The argument that is a shell command.")
+    sql: TextList | None = Field(default=None, description="The arguments that an approver is shown as SQL.")
+    content: Text | None = Field(
+        default=None, description="The argument that replaces the whole file at the one path. Shown as a diff."
+    )
+    edits: Text | None = Field(
+        default=None, description="The argument that lists `oldText` and `newText` pairs for it. Shown as a diff."
+    )
     cost: _Cost | None = Field(default=None, description="What a call costs: a number, or arithmetic over `args`.")
 
     @model_validator(mode="after")
     def _names_make_sense(self) -> "ToolLabels":
         paths = self.paths or {}
-        for name in (*paths, *(self.destinations or ()), *(self.command or ())):
+        for name in (*paths, *(self.destinations or ()), *(self.command or ()), *(self.sql or ())):
             if name.startswith("args."):
                 raise ValueError(f"Name the argument alone here: write `{name.removeprefix('args.')}`.")
+        if self.content and self.edits:
+            raise ValueError("A tool either replaces a file (`content`) or changes parts of it (`edits`), not both.")
         for name, path in paths.items():
             if path.relative_to and (path.relative_to not in paths or paths[path.relative_to].relative_to):
                 raise ValueError(f"`relative_to` of `{name}` must name another path, which has no `relative_to`.")
@@ -99,6 +108,9 @@ class Labels:
     destinations: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     cost: Decimal | Formula = Decimal(0)
+    sql: tuple[str, ...] = ()
+    content: str | None = None
+    edits: str | None = None
 
     @property
     def access(self) -> tuple[Access, ...]:
@@ -153,6 +165,9 @@ def label(
         destinations=first("destinations") or (),
         command=first("command") or (),
         cost=parse_cost(cost) if isinstance(cost, str) else cost or Decimal(0),
+        sql=first("sql") or (),
+        content=first("content"),
+        edits=first("edits"),
     )
 
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING
 
+from .approvers import Approvers, required
 from .arguments import Arguments
 from .call import Call
 from .costs import Formula
@@ -15,6 +16,8 @@ from .errors import Unjudgeable
 from .labels import Tool
 from .ready import Landmarks
 from .rules import CompiledRule
+from .scope import Scope
+from .shown import file_to_show
 from .taint import TaintPolicy
 from .workspaces import Workspaces
 
@@ -35,6 +38,7 @@ class Setting:
     landmarks: Landmarks
     base_dir: str
     home: str
+    approvers: Approvers | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +57,7 @@ class Plan:
     """The loop breaker watches this tool."""
 
     def __init__(self, setting: Setting, tool: Tool, listed: Sequence[Match], rules: Sequence[CompiledRule]) -> None:
-        self._setting, self._tool = setting, tool
+        self._setting, self._tool, self._rules = setting, tool, rules
         labels, taint = tool.labels, setting.taint
         self._fixed = [*listed, *(rule.match for rule in rules if not rule.conditions and not rule.ready)]
         self.visible = all(match.effect != "deny" or match.shadow for match in self._fixed)
@@ -154,6 +158,33 @@ class Plan:
         if not matches and cost is self._cost and untrusted == self._usual.untrusted:
             return self._usual
         return self._combine(matches, cost, untrusted)
+
+    def approvers(self, decision: Decision) -> tuple[Approvers, ...]:
+        """Who must agree before a call with this decision runs. Each of them must be met."""
+        named = {rule.match.rule: rule.approvers for rule in self._rules}
+        return required(self._setting.approvers, map(named.get, decision.asks))
+
+    def expire(self, decision: Decision) -> float | None:
+        """The shortest expiry that a rule which asks has set."""
+        asking = (rule for rule in self._rules if rule.match.rule in decision.asks)
+        return min((rule.expire for rule in asking if rule.expire), default=None)
+
+    def touched(self, args: Arguments) -> Sequence[str]:
+        """As `paths`, for `gap` and `file_to_show`."""
+        wanted: dict[str, str] = {base: base for base in self._tool.bases}
+        with suppress(Unjudgeable):
+            Call(self._tool, Facts(args), self._setting.home, lambda path: wanted.setdefault(path, path)).touches()
+        return tuple(wanted) if self._tool.local else ()
+
+    def gap(self, scope: Scope, facts: Facts, decision: Decision) -> str | None:
+        """Why a grant of this scope does not cover the call, as a clause. None if it does."""
+        return scope.gap(self._call(facts), decision, self._setting.taint)
+
+    def file_to_show(self, facts: Facts) -> str | None:
+        return file_to_show(self._call(facts), self._setting.workspaces, self._setting.landmarks)
+
+    def _call(self, facts: Facts) -> Call:
+        return Call(self._tool, facts, self._setting.home, facts.resolved.get)
 
     def _conditions(self, call: Call) -> list[Match]:
         assert self._bindings is not None

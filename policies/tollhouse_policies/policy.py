@@ -32,6 +32,7 @@ class _CompiledAgent:
         ]
         self.taint = TaintPolicy(name, agent)
         self.max_repeats = agent.max_repeats
+        self.approvers = agent.approvers
         self.roots: dict[str, frozenset[Access]] | None = None
         if agent.workspaces is not None:
             for root in agent.workspaces:
@@ -83,6 +84,7 @@ class Policy:
             landmarks=Landmarks(_both_names(agent.roots or (), real), _both_names(self._own, real)),
             base_dir=self._base_dir,
             home=self._home,
+            approvers=agent.approvers,
         )
         return Plan(setting, tool, listed or [_NO_GRANT], self._rules.selecting(agent_name, tool))
 

@@ -1,9 +1,10 @@
 """Compiling the config's `rules`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from .approvers import Approvers
 from .config import Include, Rule
 from .decision import BUILT_IN, Match
 from .errors import PolicyError, suggest
@@ -26,6 +27,8 @@ class CompiledRule:
     conditions: "tuple[tuple[Condition, bool], ...]" = ()
     """Each condition, with the value that it must have for the rule to apply."""
     ready: ReadyRule | None = None
+    approvers: Approvers | None = None
+    expire: float | None = None
 
     def selects(self, agent: str, tool: Tool) -> bool:
         return self.agents.matches(agent) and self.tools.matches(tool) and (not self.ready or self.ready.concerns(tool))
@@ -63,7 +66,10 @@ def compile_rules(entries: Sequence[Rule | Include | str], agents: Collection[st
             raise PolicyError(f"Decisions already use the name `{name}`. Give this rule another.", where_named)
         if name in rules:
             raise PolicyError(f"Two rules are named `{name}`. Give this one another `name`.", where_named)
-        rules[name] = rule
+        for key in ("approvers", "expire"):
+            if rule.match.effect == "deny" and getattr(entry, key):
+                raise PolicyError(f"`{key}` has no effect on a rule that denies. Use `effect: ask`.", (*where, key))
+        rules[name] = replace(rule, approvers=entry.approvers, expire=entry.expire)
     return list(rules.values())
 
 

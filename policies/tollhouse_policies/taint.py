@@ -66,11 +66,21 @@ class TaintPolicy:
     def exempt(self, call: Call) -> bool:
         """For a tool that `may_exempt`: whether this call is a safe command, or goes only to trusted places."""
         if call.tool.labels.command:
-            return _no_other_input(call) and call.script().only(self._safe)
-        places = _places(call)
-        return bool(places) and _trusts_all(self._destinations, places) and self._links_trusted(call, places)
+            return no_other_input(call) and call.script().only(self._safe)
+        return self._goes_only_to(self._destinations, call)
 
-    def _links_trusted(self, call: Call, places: set[str]) -> bool:
+    def exempt_towards(self, call: Call, destinations: Iterable[str]) -> bool:
+        """Whether the call would be exempt if these destinations were trusted too."""
+        labels = call.tool.labels
+        if not labels.labelled or labels.command or not labels.traits.isdisjoint(_NEVER_EXEMPT):
+            return False
+        return self._goes_only_to(Destinations((*self._destinations.patterns, *destinations)), call)
+
+    def _goes_only_to(self, trusted: Destinations, call: Call) -> bool:
+        places = places_of(call)
+        return bool(places) and trusts_all(trusted, places) and self._links_trusted(trusted, call, places)
+
+    def _links_trusted(self, trusted: Destinations, call: Call, places: set[str]) -> bool:
         args = call.facts.args
         joined = {
             text for name in call.tool.labels.destinations for part in parts(name) for text in pick_text(args, part)
@@ -79,9 +89,7 @@ class TaintPolicy:
         if sum(map(len, texts)) > MAX_TEXT:
             raise Unjudgeable("there is too much text to search for links")
         # In a destination only a whole URL counts, as in a redirect: `?q=os.path` names no host.
-        return _trusts_all(
-            self._destinations, (link for text in texts for link in links(text, bare=text not in judged))
-        )
+        return trusts_all(trusted, (link for text in texts for link in links(text, bare=text not in judged)))
 
     def source(self, tool: Tool) -> bool | None:
         """Whether a tool's results are untrusted. None if that depends on the call: see `untrusted`."""
@@ -95,8 +103,8 @@ class TaintPolicy:
         try:
             if "untrusted" not in call.tool.labels.traits:
                 return any(program.name in _DOWNLOADERS for program in programs(call))
-            places = _places(call)
-            return not (places and _trusts_all(self._sources, places))
+            places = places_of(call)
+            return not (places and trusts_all(self._sources, places))
         except Unjudgeable:
             return True
 
@@ -117,12 +125,12 @@ def _check(parse: Callable[[Any], object], value: object, where: tuple[str | int
         raise PolicyError(f"`{value}` cannot be used: {error}.", where) from None
 
 
-def _places(call: Call) -> set[str]:
+def places_of(call: Call) -> set[str]:
     names = ("uri",) if call.tool.kind == "resource" else call.tool.labels.destinations
     return {text for name in names for text in pick_text(call.facts.args, name)}
 
 
-def _trusts_all(trusted: Destinations, places: Iterable[str]) -> bool:
+def trusts_all(trusted: Destinations, places: Iterable[str]) -> bool:
     for count, place in enumerate(places):
         if count >= _MAX_PLACES:
             raise Unjudgeable("the call has too many destinations and links")
@@ -131,7 +139,7 @@ def _trusts_all(trusted: Destinations, places: Iterable[str]) -> bool:
     return True
 
 
-def _no_other_input(call: Call) -> bool:
+def no_other_input(call: Call) -> bool:
     """An `env` or `stdin` argument can make a safe command run anything."""
     labels = call.tool.labels
     known = {*labels.command, *(name for name, _ in labels.paths), "description"}

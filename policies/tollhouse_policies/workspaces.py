@@ -23,12 +23,14 @@ class Workspaces:
         for touch in call.touches():
             if not touch.anchored:
                 raise Unjudgeable("a path is relative to a directory that is not known")
-            for path in touch.readings:
-                # Both, since `/ws/SECRET` is `/ws/secret` on macOS but `/WS` is not `/ws` on Linux.
-                exact = _granted(self._exact, path, touch.recursive)
-                if not (exact & _granted(self._folded, fold(path), touch.recursive)).issuperset(touch.access):
-                    return True
+            if not all(self.permits(path, touch.access, recursive=touch.recursive) for path in touch.readings):
+                return True
         return False
+
+    def permits(self, path: str, access: Iterable[Access], *, recursive: bool) -> bool:
+        # Both, since `/ws/SECRET` is `/ws/secret` on macOS but `/WS` is not `/ws` on Linux.
+        exact = _granted(self._exact, path, recursive)
+        return (exact & _granted(self._folded, fold(path), recursive)).issuperset(access)
 
     def describe(self) -> str:
         granting = [f"{root} ({', '.join(sorted(access))})" for root, access in sorted(self.roots.items()) if access]
