@@ -160,10 +160,35 @@ approvals = Table(
     optional("note"),  # JSON
     optional("call_id"),
     optional("outcome"),
+    required("audience"),  # JSON: who may decide. Few values differ, so a queue is filtered by them.
+    required("votes"),  # JSON
+    optional("used", Double),
+    optional("edited", LargeBinary),  # Encrypted: the arguments as an approver changed them.
+    optional("file", LargeBinary),  # Encrypted: the file that the card's diff starts from.
+    Index("approvals_audience", "status", "audience", "expires", "id"),
     Index("approvals_open", "open_key", unique=True),
     Index("approvals_status", "status", "id"),
     Index("approvals_owner", "agent", "user", "status"),
     Index("approvals_changed", "changed"),
+)
+
+# Leave for `calls` calls without asking. `tool` is JSON, and so is `terms`: its fingerprint, the scope and the giver.
+grants = Table(
+    "grants",
+    metadata,
+    key("id"),
+    required("agent"),
+    required("user"),
+    required("tool"),
+    required("terms"),
+    required("audience"),
+    required("approver"),
+    required("calls", BigInteger),
+    required("used", BigInteger),
+    required("created", Double),
+    required("expires", Double),
+    optional("revoked", Double),
+    Index("grants_owner", "agent", "user", "expires"),
 )
 
 # `calls` and `spend` are the sums of the counter's charges.
@@ -239,3 +264,4 @@ taints = Table(
 
 #: Every column that is encrypted under the master key, each value for the row `TABLE/PRIMARY KEY`. Some may be NULL.
 ENCRYPTED = [(secrets, "value"), (logins, "value"), (approvals, "arguments"), (sign_ins, "refresh")]
+ENCRYPTED += [(approvals, "edited"), (approvals, "file")]
