@@ -2,5 +2,7 @@
 
     pending -> approved -> used        pending -> rejected        pending or approved -> expired or void
 
-`ledger` has these transitions, `queue` shows approvals to people, and `waiting` holds calls until one is given.
+`ledger` has these transitions, and `waiting` holds calls until one is given. An approval's `terms` are all that it
+was given for. `audience` says who may decide, `queue` and `card` show approvals to them, and `deciding` takes their
+votes, edits and grants.
 """

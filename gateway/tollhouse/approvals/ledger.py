@@ -1,26 +1,31 @@
 """Every change to an approval. Each is one conditional UPDATE, so of two who race, one wins."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
 
+from tollhouse.approvals.audience import Audience
+from tollhouse.approvals.terms import difference
 from tollhouse.audit.actor import Actor
 from tollhouse.audit.chain import record
 from tollhouse.config.model import ApprovalsConfig
-from tollhouse.errors import Conflict, NotFound
+from tollhouse.errors import Conflict
 from tollhouse.secrets.keys import MasterKey
 from tollhouse.store.schema import approvals
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import new_id, timestamp
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Decider
 
 STATUSES = ("pending", "approved", "rejected", "expired", "used", "void")
 LIVE = ("pending", "approved")
 MAX_PENDING_BYTES = 64 * 2**20  # Of arguments, for each agent and user.
 RETENTION = 7 * 86400  # After its expiry. The audit log keeps the story for good.
-SUMMARY = [column for column in approvals.c if column.name != "arguments"]
+SUMMARY = [column for column in approvals.c if column.name not in ("arguments", "edited", "file")]
+RECENT = 900  # For how long a card warns that an identical call has run.
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,20 @@ class Request:
     terms: Json
     arguments: bytes
     fields: Json  # For the record, with `recorded`, the redacted arguments.
+    recorded: bytes
+    file: bytes | None = None
+    expire: float | None = None  # A rule's own.
+
+
+@dataclass(frozen=True)
+class Edit:
+    """An approver's version of a call, judged."""
+
+    terms: Json
+    arguments: bytes
+    file: bytes | None
+    expire: float | None
+    fields: Json
     recorded: bytes
 
 
@@ -50,17 +69,23 @@ class Approval:
     note: str | None
     call_id: str | None
     outcome: str | None
+    #: Each has a `name`, and the requirements that it `counts` for.
+    votes: Sequence[Json] = ()
 
     @classmethod
     def of(cls, row: Row[Any]) -> "Approval":
         terms, note = jsonio.loads(row.terms), row.note and jsonio.loads(row.note)
         times = row.created, row.expires, row.decided
-        return cls(row.id, row.agent, row.user, row.status, terms, *times, row.approver, note, row.call_id, row.outcome)
+        ending = row.approver, note, row.call_id, row.outcome
+        return cls(row.id, row.agent, row.user, row.status, terms, *times, *ending, jsonio.loads(row.votes))
 
-    def covers(self, terms: Json) -> bool:
-        """Whether what the approver was shown is still all that there is to know."""
-        same = all(self.terms[name] == terms[name] for name in ("fingerprint", "cost"))
-        return same and set(terms["asks"]) <= set(self.terms["asks"])
+    @property
+    def audience(self) -> Audience:
+        return Audience.of(self.terms["approvers"], self.user)
+
+    @property
+    def voters(self) -> list[str]:
+        return [vote["name"] for vote in self.votes]
 
     @property
     def fields(self) -> Json:
@@ -81,7 +106,8 @@ def _move(tx: Transaction, id: str, *conditions: Any, **values: Any) -> Approval
 
 def end(tx: Transaction, id: str, status: str, reason: str | None = None) -> Approval | None:
     """Make a live approval `expired` or `void`."""
-    if ended := _move(tx, id, approvals.c.status.in_(LIVE), status=status, open_key=None):
+    why = {"note": jsonio.dumps(reason).decode()} if reason else {}
+    if ended := _move(tx, id, approvals.c.status.in_(LIVE), status=status, open_key=None, **why):
         record(tx, f"approval.{status}", ended.fields | ({"reason": reason} if reason else {}))
     return ended
 
@@ -109,8 +135,10 @@ def join(
         ended = end(tx, approval.id, "expired") if approval.status in LIVE else approval
         close(tx, approval.id)
         return ended if known else _create(tx, request, config, key)
-    if approval.status in LIVE and not approval.covers(request.terms):
-        end(tx, approval.id, "void", "The tool, its server, its cost or the reasons to ask have changed.")
+    # An edited approval's cost and file are those of the edit, and are compared once that is about to run.
+    changed = difference(approval.terms, request.terms, same_arguments=not approval.terms["revision"])
+    if approval.status in LIVE and changed:
+        end(tx, approval.id, "void", changed)
         return _create(tx, request, config, key)
     return approval
 
@@ -119,50 +147,118 @@ def _create(tx: Transaction, request: Request, config: ApprovalsConfig, key: Mas
     owner = {"agent": request.agent, "user": request.user, "status": "pending"}
     queued = select(func.count(), func.sum(approvals.c.size)).select_from(approvals).filter_by(**owner)
     count, size = tx.db.execute(queued.where(approvals.c.expires > tx.now)).one()
-    if count >= config.max_pending or (count and size + len(request.arguments) > MAX_PENDING_BYTES):
+    weight = len(request.arguments) + len(request.file or b"")
+    if count >= config.max_pending or (count and size + weight > MAX_PENDING_BYTES):
         return None
-    id, expires = new_id("apr"), tx.now + config.expire
+    id, expires = new_id("apr"), tx.now + (request.expire or config.expire)
+    repeat = request.terms["repeat"] or _last_run(tx, request)
+    terms: Json = {**request.terms, "repeat": repeat, "revision": 0, "editor": None}
     creation = approvals.insert().values(
         id=id,
         call_key=request.key,
         open_key=request.key,
-        terms=jsonio.dumps(request.terms).decode(),
+        terms=jsonio.dumps(terms).decode(),
         arguments=key.encrypt(f"approvals/{id}", request.arguments),
-        size=len(request.arguments),
+        file=request.file and key.encrypt(f"approvals/{id}", request.file),
+        audience=Audience.of(terms["approvers"], request.user).stored,
+        votes="[]",
+        size=weight,
         created=tx.now,
         expires=expires,
         changed=tx.bump("approvals"),
         **owner,
     )
     created = Approval.of(tx.db.execute(creation.returning(*SUMMARY)).one())
-    fields = {"approval_id": id, **request.fields, "expires": timestamp(expires)}
+    fields = {"approval_id": id, **request.fields, "approvers": terms["approvers"], "expires": timestamp(expires)}
     record(tx, "approval.requested", fields, request.recorded)
     return created
 
 
-def decide(tx: Transaction, actor: Actor, id: str, status: str, note: str | None) -> Approval:
-    """Approve or reject. `note` is the reason, already redacted."""
-    open_to_decide = approvals.c.status == "pending", approvals.c.expires > tx.now
-    stored = jsonio.dumps(note).decode() if note else None
-    decided = _move(tx, id, *open_to_decide, status=status, decided=tx.now, approver=actor.name, note=stored)
-    if decided is None:
-        if (found := find(tx.db, approvals.c.id == id)) is None:
-            raise NotFound("There is no such approval.")
-        by = f", after a decision by {found.approver}" if found.approver else ""
-        raise Conflict(f"This approval is already {'expired' if found.status == 'pending' else found.status}{by}.")
+def _last_run(tx: Transaction, request: Request) -> Json | None:
+    same = select(approvals.c.call_id, approvals.c.used).filter_by(agent=request.agent, user=request.user)
+    same = same.filter_by(status="used", call_key=request.key).where(approvals.c.used > tx.now - RECENT)
+    row = tx.db.execute(same.order_by(approvals.c.used.desc()).limit(1)).first()
+    return {"call_id": row.call_id, "ago": max(round(tx.now - row.used), 0)} if row else None
+
+
+def is_open(tx: Transaction, call_key: str) -> bool:
+    """Whether an approval answers this call: a rejection, say, or one that is yet to be used."""
+    current = (approvals.c.expires > tx.now) | (approvals.c.status == "used")
+    return find(tx.db, approvals.c.open_key == call_key, current) is not None
+
+
+def is_void(tx: Transaction, id: str) -> bool:
+    return find(tx.db, approvals.c.id == id, approvals.c.status == "void") is not None
+
+
+def edited_arguments(tx: Transaction, id: str, key: MasterKey) -> Json:
+    sealed = tx.db.execute(select(approvals.c.edited).where(approvals.c.id == id)).scalar_one()
+    arguments: Json = jsonio.loads(key.decrypt(f"approvals/{id}", sealed))
+    return arguments
+
+
+def _change_pending(tx: Transaction, approval: Approval, **values: Any) -> Approval:
+    """For a caller that holds the `approvals` topic, and has read `approval` since."""
+    changed = _move(tx, approval.id, approvals.c.status == "pending", approvals.c.expires > tx.now, **values)
+    if changed is None:
+        raise Conflict("This approval is no longer pending.")
+    return changed
+
+
+def _by(actor: Actor, approval: Approval) -> Json:
     who = {"approver": actor.name, "via": actor.via, **actor.details}
-    record(tx, "approval.decided", {**decided.fields, "status": status, **who, "reason": note})
+    return {**approval.fields, **who, "approvers": approval.terms["approvers"], "revision": approval.terms["revision"]}
+
+
+def edit(tx: Transaction, actor: Actor, approval: Approval, new: Edit, key: MasterKey) -> Approval:
+    """Put a new version in the call's place. The votes were for the old one."""
+    row = f"approvals/{approval.id}"
+    edited = _change_pending(
+        tx,
+        approval,
+        terms=jsonio.dumps(new.terms).decode(),
+        edited=key.encrypt(row, new.arguments),
+        file=new.file and key.encrypt(row, new.file),
+        audience=Audience.of(new.terms["approvers"], approval.user).stored,
+        votes="[]",
+        expires=min(approval.expires, tx.now + new.expire) if new.expire else approval.expires,
+    )
+    fields = {"cleared_votes": approval.voters, "cost": new.terms["cost"], "asks": new.terms["asks"], **new.fields}
+    record(tx, "approval.edited", _by(actor, edited) | fields, new.recorded)
+    return edited
+
+
+def vote(tx: Transaction, actor: Actor, approval: Approval, person: Decider, note: str | None) -> Approval:
+    """Count one person's yes, with however many tokens they give it. The last that is needed approves."""
+    if person.name.casefold() in map(str.casefold, approval.voters):
+        needs = "; and ".join(approval.audience.missing(approval.votes))
+        raise Conflict(f"{person.name} has already approved this call. It still needs {needs}.")
+    votes = [*approval.votes, {"name": person.name, "counts": approval.audience.counted_for(person)}]
+    if not (missing := approval.audience.missing(votes)):
+        return decide(tx, actor, approval, "approved", note, votes)
+    voted = _change_pending(tx, approval, votes=jsonio.dumps(votes).decode())
+    record(tx, "approval.voted", _by(actor, voted) | {"votes": voted.voters, "missing": missing, "reason": note})
+    return voted
+
+
+def decide(
+    tx: Transaction, actor: Actor, approval: Approval, status: str, note: str | None, votes: Sequence[Json]
+) -> Approval:
+    """The final decision. `note` is the reason, already redacted."""
+    stored = {"note": jsonio.dumps(note).decode() if note else None, "votes": jsonio.dumps(votes).decode()}
+    decided = _change_pending(tx, approval, status=status, decided=tx.now, approver=actor.name, **stored)
+    record(tx, "approval.decided", _by(actor, decided) | {"status": status, "votes": decided.voters, "reason": note})
     return decided
 
 
 def use(tx: Transaction, id: str, call_id: str) -> bool:
     given = approvals.c.status == "approved", approvals.c.expires > tx.now
-    return _move(tx, id, *given, status="used", call_id=call_id) is not None
+    return _move(tx, id, *given, status="used", call_id=call_id, used=tx.now) is not None
 
 
 def give_back(tx: Transaction, id: str, call_id: str) -> None:
     """The call that used the approval was certainly not sent."""
-    _move(tx, id, approvals.c.call_id == call_id, status="approved", call_id=None)
+    _move(tx, id, approvals.c.call_id == call_id, status="approved", call_id=None, used=None)
 
 
 def conclude(tx: Transaction, id: str, call_id: str, outcome: str) -> None:

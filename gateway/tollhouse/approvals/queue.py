@@ -5,36 +5,48 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from tollhouse.approvals import ledger
+from tollhouse.approvals import card, ledger
+from tollhouse.approvals.audience import OVERSEERS, from_stored, may_decide
+from tollhouse.approvals.files import File
 from tollhouse.approvals.ledger import Approval
 from tollhouse.audit.actor import Actor
 from tollhouse.errors import NotFound, TollhouseError
 from tollhouse.secrets.keys import MasterKey
-from tollhouse.secrets.redact import Redactor
+from tollhouse.secrets.redact import MASK, Redactor
 from tollhouse.store.schema import approvals
 from tollhouse.store.transaction import Transaction
 from tollhouse.text import timestamp
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Decider
 
+__all__ = ["Queue", "counts", "may_decide", "pending_summary", "stamps"]
 PAGE = 100
 MAX_PAGE = 1000
 MAX_PAGE_BYTES = 16 * 2**20  # A page ends early after this many bytes of arguments.
-MAX_REASON = 2000
 
 
 class Queue:
-    def __init__(self, key: MasterKey, redactor: Redactor) -> None:
-        self._key, self._redactor = key, redactor
+    """With a `person`, a list has only what they may decide."""
 
-    def page(self, db: Connection, status: str | None, after: str | None = None, limit: int = PAGE) -> Json:
+    def __init__(self, key: MasterKey, redactor: Redactor) -> None:
+        self.key, self.redactor = key, redactor
+
+    def page(
+        self,
+        db: Connection,
+        status: str | None,
+        after: str | None = None,
+        limit: int = PAGE,
+        person: Decider | None = None,
+    ) -> Json:
         """Oldest first. `next` is the cursor of the following page."""
         if status is not None and status not in ledger.STATUSES:
             raise TollhouseError(f"A status is one of {', '.join(ledger.STATUSES)}.")
-        query = select(approvals).where(approvals.c.id > (after or "")).order_by(approvals.c.id).limit(limit + 1)
+        query = select(approvals).where(approvals.c.id > (after or ""), *_for(db, status, person))
         items: list[Json] = []
         size = 0
-        with db.execute(query.where(*_having(status)), execution_options={"yield_per": 10}) as rows:
+        with db.execute(query.order_by(approvals.c.id).limit(limit + 1), execution_options={"yield_per": 10}) as rows:
             for row in rows:
                 if len(items) == limit or size > MAX_PAGE_BYTES:
                     return {"items": items, "next": items[-1]["id"]}
@@ -42,43 +54,57 @@ class Queue:
                 size += row.size
         return {"items": items, "next": None}
 
-    def get(self, db: Connection, id: str, *, masked: bool = True) -> Json:
+    def row(self, db: Connection, id: str, person: Decider | None = None) -> Row[Any]:
+        """One that the person may not see does not exist for them."""
         row = db.execute(select(approvals).where(approvals.c.id == id)).first() if id.isprintable() else None
-        if row is None:
-            raise NotFound("There is no such approval.")
-        return self._item(row, masked=masked)
+        if row is None or not (not person or person.role in OVERSEERS or from_stored(row.audience).includes(person)):
+            raise NotFound("There is no such approval, or it is not yours to decide.")
+        return row
 
-    def reveal(self, tx: Transaction, actor: Actor, id: str) -> Json:
-        """With nothing masked: a payload must not be able to hide in a field named `password`."""
-        item = self.get(tx.db, id, masked=False)
+    def get(self, db: Connection, id: str, person: Decider | None = None, *, masked: bool = True) -> Json:
+        return self._item(self.row(db, id, person), masked=masked)
+
+    def note_reveal(self, tx: Transaction, actor: Actor, id: str, person: Decider | None = None) -> None:
+        """Commit this before showing an approval unmasked: a payload must not hide in a field named `password`."""
+        self.row(tx.db, id, person)
         actor.did(tx, "approval.reveal", approval_id=id)
-        return item
 
-    def decide(self, tx: Transaction, actor: Actor, id: str, status: str, reason: str | None) -> Json:
-        if reason and len(reason) > MAX_REASON:
-            raise TollhouseError(f"A reason has at most {MAX_REASON} characters.")
-        if not id.isprintable():
-            raise NotFound("There is no such approval.")
-        ledger.decide(tx, actor, id, status, self._redactor.text(reason.strip()) if reason else None)
-        return self.get(tx.db, id)
+    def arguments(self, row: Row[Any]) -> Json:
+        """Those that will run."""
+        found: Json = self._opened(row, row.edited or row.arguments)
+        return found
+
+    def _opened(self, row: Row[Any], sealed: bytes) -> Any:
+        return jsonio.loads(self.key.decrypt(f"approvals/{row.id}", sealed))
 
     def _item(self, row: Row[Any], *, masked: bool = True) -> Json:
-        approval = Approval.of(row)
-        sent = self._key.decrypt(f"approvals/{row.id}", row.arguments)
-        arguments = jsonio.loads(sent)
-        shown = self._redactor.for_storage(arguments, sent) if masked else arguments
+        approval, arguments = Approval.of(row), self.arguments(row)
+        terms, original = approval.terms, self._opened(row, row.arguments) if row.edited else None
+        kept = self._opened(row, row.file) if row.file else None
+        kept = kept and self.redactor.for_agent(kept, jsonio.dumps(kept))
+        whole: list[Any] = [arguments, original, kept]
+        shown = self.redactor.for_storage(whole) if masked else whole
+        diff = card.difference(arguments, terms["shape"], kept and File(*kept), self.redactor.text if masked else str)
         lapsed = approval.status in ledger.LIVE and approval.expires <= time.time()
         return {
             "id": approval.id,
             "agent": approval.agent,
             "user": approval.user,
-            **{name: approval.terms[name] for name in ("server", "tool", "method")},
-            "arguments": shown,
-            "masked": shown is not arguments and shown != arguments,
+            **{name: terms[name] for name in ("server", "tool", "method")},
+            "arguments": shown[0],
+            "masked": shown is not whole and shown != whole,
             "status": "expired" if lapsed else approval.status,
-            **{name: approval.terms[name] for name in ("rule", "why", "cost", "provenance")},
+            **{name: terms[name] for name in ("rule", "asks", "why", "cost", "provenance", "shape", "approvers")},
+            "warnings": card.warnings(arguments, terms),
+            "diff": diff if diff and shown[0].get(diff["argument"], MASK) != MASK else None,
+            "progress": approval.audience.progress(approval.votes),
+            "votes": approval.voters,
+            "revision": terms["revision"],
+            "editor": terms["editor"],
+            "original_arguments": shown[1],
             "created": timestamp(approval.created),
             "expires": timestamp(approval.expires),
+            "changed": row.changed,
             "approver": approval.approver,
             "reason": approval.note,
             "call_id": approval.call_id,
@@ -95,9 +121,31 @@ def _having(status: str | None) -> list[Any]:
     return [approvals.c.status == status] + ([approvals.c.expires > time.time()] if status in ledger.LIVE else [])
 
 
-def pending_ids(db: Connection, limit: int) -> list[str]:
-    query = select(approvals.c.id).where(*_having("pending")).order_by(approvals.c.id)
-    return list(db.execute(query.limit(limit)).scalars())
+def _audiences(db: Connection, status: str | None) -> dict[str, int]:
+    query = select(approvals.c.audience, func.count()).where(*_having(status)).group_by(approvals.c.audience)
+    return dict(db.execute(query).all())
+
+
+def _for(db: Connection, status: str | None, person: Decider | None) -> list[Any]:
+    if person is None:
+        return _having(status)
+    theirs = [each for each in _audiences(db, status) if from_stored(each).includes(person)]
+    # As an expression, so that the store walks the queue in order and stops at a page, and does not sort all of it.
+    return [*_having(status), approvals.c.audience.concat("").in_(theirs)]
+
+
+def counts(db: Connection, person: Decider | None) -> dict[str, int]:
+    """How many are pending, and how many approved but not yet run."""
+    return {
+        status: sum(n for each, n in _audiences(db, status).items() if not person or from_stored(each).includes(person))
+        for status in ledger.LIVE
+    }
+
+
+def stamps(db: Connection, status: str, person: Decider | None, limit: int) -> dict[str, int]:
+    """The oldest ids, each with a number that rises when that approval changes."""
+    query = select(approvals.c.id, approvals.c.changed).where(*_for(db, status, person)).order_by(approvals.c.id)
+    return dict(db.execute(query.limit(limit)).all())
 
 
 def pending_summary(db: Connection) -> tuple[int, float | None]:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 from tollhouse.approvals import ledger
 from tollhouse.audit.chain import record
 from tollhouse.calls import taint
+from tollhouse.grants import ledger as grants
 from tollhouse.identity import tokens
 from tollhouse.identity.caller import Caller
 from tollhouse.limits.counters import Counters, Exceeded, Taken
@@ -33,6 +34,7 @@ class Ticket:
     cost: Decimal
     approval_id: str | None
     taken: Sequence[Taken] = ()
+    grant_id: str | None = None
 
     @property
     def fields(self) -> Json:
@@ -81,7 +83,7 @@ def admit(
     fields: Json,
     arguments: bytes,
 ) -> Ticket | Stale | Revoked | Exceeded:
-    """Check everything, then take everything: the approval, the charge, the taint and the record commit together."""
+    """Check everything, then take everything: approval or grant, charge, taint and record commit together."""
     if not tokens.still_valid(tx, caller):
         return Revoked()
     current = terms is None or terms.version == tx.version("taint")
@@ -91,6 +93,8 @@ def admit(
     if exceeded := counters.check(claims, ticket.cost):
         return exceeded
     if ticket.approval_id and not ledger.use(tx, ticket.approval_id, ticket.call_id):
+        return Stale()
+    if ticket.grant_id and not grants.use(tx, ticket.grant_id, ticket.fields):
         return Stale()
     ticket.taken = counters.charge(claims, ticket.cost)
     tx.buffer(_Running).opened.append((ticket.call_id, tx.writer, jsonio.dumps(ticket).decode()))
@@ -105,6 +109,8 @@ def settle(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Js
     tx.buffer(_Running).closed.append((ticket.call_id,))
     if not sent:
         tx.buffer(Counters).refund(ticket.taken, ticket.cost)
+        if ticket.grant_id:
+            grants.give_back(tx, ticket.grant_id)
     if ticket.holds_anything:
         tx.buffer(Counters).release(ticket.taken)
     if ticket.approval_id and sent:

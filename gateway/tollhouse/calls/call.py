@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from tollhouse.approvals.ledger import Approval
 from tollhouse.calls.refusal import Refusal
+from tollhouse.grants.ledger import Grant
 from tollhouse.identity.caller import Caller
 from tollhouse.servers.offer import Route
 from tollhouse.servers.subscriptions import Subscriber
@@ -84,6 +85,9 @@ class Call:
     tainted: bool = False
     taint_version: int = -1
     approval: Approval | None = None
+    #: The agent's own arguments, while `arguments` are an approver's.
+    asked: Json | None = None
+    grant: Grant | None = None
     ticket: "Ticket | None" = None
     #: An approval that stops answering repeats of this call once the client has this answer.
     closes: str | None = None
@@ -95,7 +99,15 @@ class Call:
     @cached_property
     def key(self) -> str:
         """Equal for calls that are the same call."""
-        return call_key(self.caller, self.method, self.name, self.arguments)
+        return call_key(self.caller, self.method, self.name, self.arguments if self.asked is None else self.asked)
+
+    def take(self, approval: Approval | None, edited: Json | None = None) -> None:
+        """Go on under this approval, or under none. An edit holds only for as long as its approval does."""
+        asked = self.arguments if self.asked is None else self.asked
+        if edited is not None or self.asked is not None:
+            self.arguments = asked if edited is None else edited
+            self.params = {**self.params, "arguments": self.arguments}
+        self.approval, self.asked = approval, None if edited is None else asked
 
     def interrupt(self, why: Refusal) -> None:
         if self.interruption is None:

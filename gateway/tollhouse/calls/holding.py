@@ -1,23 +1,32 @@
-"""Holding a call until a person has decided."""
+"""Holding a call until a person has decided, unless a grant stands in for them."""
 
+import asyncio
 import hmac
 import time
 
-from tollhouse.approvals import ledger
+from tollhouse.approvals import files, ledger, terms
+from tollhouse.approvals.audience import Audience
+from tollhouse.approvals.files import File
 from tollhouse.approvals.ledger import Approval, Request
 from tollhouse.approvals.waiting import Waiting
 from tollhouse.calls import refusal
 from tollhouse.calls.call import Call
+from tollhouse.calls.paths import resolve_paths
 from tollhouse.calls.records import Records
 from tollhouse.calls.refusal import ComeBack, Refusal
 from tollhouse.config.model import Config
+from tollhouse.grants import ledger as grants
+from tollhouse.grants.ledger import Grant
 from tollhouse.secrets.keys import MasterKey
 from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
 from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
 from tollhouse_adapters.tasks import wait_for_event
+from tollhouse_policies import Facts
 
 MAX_ROUNDS = 5  # Clients stop after ten, and the server may need some.
+MAX_REMEMBERED = 4096  # Of the latest writes, to warn of a repeat. The store knows only those that were approved.
 STATE_PREFIX = "held."
 _CAN_COME_BACK = ("tools/call", "prompts/get", "resources/read")
 
@@ -28,18 +37,61 @@ class Holding:
         self.closing = False
         self._writer, self._waiting, self._records = writer, waiting, records
         self._key, self.base_url = key, base_url
+        self._ran: dict[str, tuple[str, float]] = {}
 
-    async def approval(self, call: Call, config: Config, until: float) -> Approval:
-        """The approval of this call, once it is given. Raises `Refusal` if it is not given by `until`."""
+    async def is_cleared(self, call: Call) -> bool:
+        """Whether the call, as it has just been judged, has an approval that still holds, or else a grant."""
+        if approval := call.approval:
+            if (changed := terms.difference(approval.terms, (await self._terms(call))[0])) is not None:
+                await self._writer.submit(lambda tx: ledger.end(tx, approval.id, "void", changed))
+            return changed is None
+        if call.method == "tools/call" and not call.approval_id:
+            call.grant = await self._grant(call)
+        return call.grant is not None
+
+    async def confirm(self, call: Call) -> None:
+        """For a call that has had to wait since its admission. Raises `Refusal` if what it was let in on has moved."""
+        if call.approval and call.approval.terms["file"] != (await self._terms(call))[0]["file"]:
+            raise refusal.unavailable("its file changed after it was approved", 0)
+        if call.grant and not await asyncio.to_thread(_covering, call, [call.grant]):
+            raise refusal.unavailable("its grant no longer covers it", 0)
+
+    async def _grant(self, call: Call) -> Grant | None:
+        route, decision, key = call.route, call.decision, call.key
+        assert route is not None and decision is not None
+
+        def held(tx: Transaction) -> list[Grant]:
+            # What a person said about this very call, a rejection or an edit, goes before any grant.
+            found = grants.held_by(tx, call.caller.owner, route.target.tool.exposed)
+            return [] if found and ledger.is_open(tx, key) else found
+
+        audience = Audience(route.plan.approvers(decision), call.caller.user)
+        fitting = [each for each in await self._writer.submit(held) if each.fingerprint == route.target.fingerprint]
+        fitting = [each for each in fitting if audience.is_met_by(each.giver)]
+        return await asyncio.to_thread(_covering, call, fitting) if fitting else None
+
+    def admitted(self, call: Call) -> None:
+        if call.grant or (call.route and call.route.plan.counts_repeats and not call.approval):
+            self._ran.pop(call.key, None)
+            self._ran[call.key] = call.id, time.monotonic()
+            if len(self._ran) > MAX_REMEMBERED:
+                del self._ran[next(iter(self._ran))]
+
+    async def wait(self, call: Call, config: Config, until: float) -> None:
+        """Returns when the call must be judged again: its approval was given, or is void. Raises `Refusal` if neither
+        has happened by `until`."""
+        if call.approval:  # It no longer holds, and nor does its edit.
+            call.take(None)
+            return
         call.channel.watch()
-        request, known = self._request(call), call.approval_id
+        request, known = await self._request(call), call.approval_id
         with self._waiting.on(call.key) as changed:
-            while True:
-                changed.clear()
-                approval = await self._join(call, request, config)
+            approval: Approval | None = await self._join(call, request, config, again=False)
+            while approval is not None:
                 if approval.status == "approved":
-                    return approval
-                link = f"{self.base_url}/#{approval.id}"
+                    await self._take(call, approval)
+                    return
+                link = f"{self.base_url}/approvals/{approval.id}"
                 if approval.status != "pending":
                     # Whoever is the next to ask about an undelivered result is told once, and that ends it.
                     call.closes = approval.id if approval.outcome and not known else None
@@ -51,30 +103,54 @@ class Holding:
                     call.channel.waiting(f"Waiting for a person to approve this call at {link}")
                     if await wait_for_event(changed, min(left, config.keepalive)) or self.closing:
                         break
+                changed.clear()
+                approval = await self._join(call, request, config, again=True)
 
-    async def _join(self, call: Call, request: Request, config: Config) -> Approval:
+    async def _take(self, call: Call, approval: Approval) -> None:
+        edited = None
+        if approval.terms["revision"]:
+            edited = await self._writer.submit(lambda tx: ledger.edited_arguments(tx, approval.id, self._key))
+        call.take(approval, edited)
+
+    async def _join(self, call: Call, request: Request, config: Config, *, again: bool) -> Approval | None:
+        """None if it went void during the wait. `request` is old by then, and must not be what replaces it."""
         known = call.approval_id
 
-        def job(tx: Transaction) -> Approval | None:
+        def job(tx: Transaction) -> tuple[bool, Approval | None]:
             self._records.stops.check(call, tx)  # Or a call that a stop has just woken would ask anew.
-            return ledger.join(tx, request, known, config.approvals, self._key)
+            tx.hold("approvals")
+            if again and known and ledger.is_void(tx, known):
+                return True, None
+            return False, ledger.join(tx, request, known, config.approvals, self._key)
 
-        approval = await self._writer.submit(job)
-        if approval is None:
+        void, approval = await self._writer.submit(job)
+        if approval is None and not void:
             sentence = "Too many of your calls are waiting for approval; wait until a person has decided some."
             raise Refusal("limited", sentence, rule="approvals.max_pending", retry_after=30)
-        call.approval_id = approval.id
+        call.approval_id = approval.id if approval else known
         return approval
 
-    def _request(self, call: Call) -> Request:
+    async def _terms(self, call: Call) -> tuple[Json, File | None]:
         assert call.route is not None and call.decision is not None
+        plan, target, file = call.route.plan, call.route.target, None
+        if target.tool.labels.content or target.tool.labels.edits:
+            file = await asyncio.to_thread(files.changed_by, plan, call.arguments)
+        return terms.of_decision(plan, call.decision, file) | {"fingerprint": target.fingerprint}, file
+
+    async def _request(self, call: Call) -> Request:
+        assert call.route is not None and call.decision is not None
+        plan, decision, user = call.route.plan, call.decision, call.caller.user
+        if unmet := [each for each in plan.approvers(decision) if not each.can_be_met(user)]:
+            raise refusal.denied(decision.rule, f"it needs approval by {unmet[0].describe(user)}, and cannot get it.")
         fields, recorded = self._records.describe(call)
-        decision = call.decision
-        terms = {name: fields[name] for name in ("call_id", "server", "tool", "method", "rule", "cost")}
-        terms |= {"fingerprint": call.route.target.fingerprint, "asks": decision.asks}
-        reasons = [match.reason for match in decision.matches if match.rule in decision.asks and not match.shadow]
-        terms |= {"why": " ".join([decision.reason, *reasons[1:]]), "provenance": fields.get("provenance", [])}
-        return Request(call.key, *call.caller.owner, terms, jsonio.dumps(call.arguments), fields, recorded)
+        given, file = await self._terms(call)
+        given |= {name: fields[name] for name in ("call_id", "server", "tool", "method")}
+        given |= {"provenance": fields.get("provenance", []), "shape": terms.shape(call.route.target.tool)}
+        earlier, then = self._ran.get(call.key, (None, 0.0))
+        ago = round(time.monotonic() - then)
+        given["repeat"] = {"call_id": earlier, "ago": ago} if earlier and ago < ledger.RECENT else None
+        arguments, kept = jsonio.dumps(call.arguments), terms.file_to_keep(file, self._records.redactor)
+        return Request(call.key, *call.caller.owner, given, arguments, fields, recorded, kept, plan.expire(decision))
 
     def _still_pending(self, call: Call, approval: Approval, link: str) -> Refusal:
         if call.channel.modern and call.rounds < MAX_ROUNDS and call.method in _CAN_COME_BACK and not self.closing:
@@ -93,3 +169,10 @@ class Holding:
         _, call.approval_id, rounds = text.split(".")
         call.rounds = int(rounds)
         return True
+
+
+def _covering(call: Call, held: list[Grant]) -> Grant | None:
+    assert call.route is not None and call.decision is not None
+    plan = call.route.plan
+    facts = Facts(call.arguments, resolved=resolve_paths(plan.touched(call.arguments)))
+    return next((each for each in held if plan.gap(each.scope, facts, call.decision) is None), None)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from tollhouse.calls import eras, refusal
+from tollhouse.calls import edits, eras, refusal
 from tollhouse.calls.call import Call
 from tollhouse.calls.forward import Forward
 from tollhouse.calls.holding import Holding
@@ -84,7 +84,8 @@ class Pipeline:
                 )
 
             # A call that has waited for an approval uses it even if it is no longer needed: it runs at most once.
-            if (decision.effect == "ask" or call.approval_id) and not self._is_approved(call):
+            call.grant = None
+            if (decision.effect == "ask" or call.approval_id) and not await self.holding.is_cleared(call):
                 await self._hold(call, began)
                 continue
 
@@ -100,16 +101,12 @@ class Pipeline:
             try:
                 if await self.records.admit(call):
                     self.judge.admitted(call)
+                    self.holding.admitted(call)
                     return open_link
             finally:
                 open_link.calls -= 1
-            call.approval = None
+            call.take(None)
         raise refusal.unavailable("the gateway's policy or tools keep changing", 1)
-
-    def _is_approved(self, call: Call) -> bool:
-        assert call.route is not None and call.decision is not None
-        terms = {"fingerprint": call.route.target.fingerprint, "cost": call.decision.cost, "asks": call.decision.asks}
-        return call.approval is not None and call.approval.covers(terms)
 
     async def _hold(self, call: Call, began: float) -> None:
         assert call.decision is not None
@@ -117,7 +114,7 @@ class Pipeline:
             raise refusal.denied(call.decision.rule, "reading here needs approval, which this request cannot wait for.")
         config, start = self.catalogue.settings.config, time.perf_counter()
         try:
-            call.approval = await self.holding.approval(call, config, began + config.approvals.hold)
+            await self.holding.wait(call, config, began + config.approvals.hold)
         finally:
             call.waited += time.perf_counter() - start
 
@@ -165,6 +162,8 @@ class Pipeline:
         else:
             outcome = "tool_error" if "error" in ending or ending["result"].get("isError") is True else "ok"
             body = ending
+        if body and call.asked is not None and (call.sent or outcome in ("denied", "invalid")):
+            body = edits.told(body, call, self.redactor)
         await self.records.keep_taint(call)
         if call.ticket is not None:
             await self.records.finished(call, outcome, why)

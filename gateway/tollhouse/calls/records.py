@@ -40,7 +40,7 @@ class Records:
     ) -> None:
         self.stops = stops
         self._writer, self._catalogue, self._judge = writer, catalogue, judge
-        self._taints, self._redactor = taints, redactor
+        self._taints, self.redactor = taints, redactor
         self._flood = RefusalFlood()
         self._under_way: set[str] = set()
         self._unsettled: list[tuple[Ticket, str, bool, Json]] = []
@@ -53,12 +53,12 @@ class Records:
             "agent": caller.name,
             "user": caller.user,
             "server": tool.server if tool else None,
-            "tool": tool.exposed if tool else clip(self._redactor.text(call.name[:4096]), 200),
+            "tool": tool.exposed if tool else clip(self.redactor.text(call.name[:4096]), 200),
         }
 
     def describe(self, call: Call, limit: int = MAX_ADMITTED) -> tuple[Json, bytes]:
         """Who called what, with which token, under which policy and rule; and the arguments."""
-        arguments, notes = for_record(self._redactor, call.arguments, limit)
+        arguments, notes = for_record(self.redactor, call.arguments, limit)
         fields = self._who(call)
         fields |= {"method": call.method, "token": call.caller.token_id, "address": call.address, **notes}
         fields["policy"] = self._catalogue.settings.version
@@ -67,7 +67,7 @@ class Records:
             if decision.shadow:
                 fields["shadow"] = dict(decision.shadow)
             if decision.errors:
-                fields["errors"] = [clip(self._redactor.text(error), 300) for error in decision.errors]
+                fields["errors"] = [clip(self.redactor.text(error), 300) for error in decision.errors]
             if call.tainted:
                 fields["tainted"] = True
             if (call.tainted or decision.effect != "allow") and (traced := self._judge.trace(call)):
@@ -81,12 +81,17 @@ class Records:
         approval, caller, tool = call.approval, call.caller, call.route.target.tool
         if approval:
             fields |= {"approval_id": approval.id, "approver": approval.approver}
+            fields |= {"votes": approval.voters} if len(approval.votes) > 1 else {}
+            fields |= {"editor": approval.terms["editor"]} if call.asked is not None else {}
+        elif call.grant:
+            fields |= {"grant_id": call.grant.id, "approver": call.grant.giver.name}
         limits = call.route.limits
         if call.method in _PROTOCOL_TRAFFIC:
             limits = tuple(limit for limit in limits if limit.name == DEFAULT)
         claims = [(limit, limit.counter(caller.owner)) for limit in limits]
         used = approval.id if approval else None
         ticket = Ticket(call.id, *caller.owner, tool.server, tool.exposed, call.decision.cost, used)
+        ticket.grant_id = call.grant.id if call.grant else None
         terms, settings = self._judge.taint_terms(call), call.route.target.offer.settings
 
         def job(tx: Transaction) -> Ticket | Stale | Revoked | Exceeded:
@@ -131,7 +136,7 @@ class Records:
 
     def question_refused(self, call: Call, method: str) -> None:
         if self._flood.may_record(call.caller.owner):
-            fields = {**self._who(call), "asked": [clip(self._redactor.text(method[:4096]), 100)]}
+            fields = {**self._who(call), "asked": [clip(self.redactor.text(method[:4096]), 100)]}
             self._writer.post(lambda tx: record(tx, "question.refused", fields))
 
     async def keep_taint(self, call: Call) -> None:
@@ -178,7 +183,7 @@ class Records:
             self._flood.count(owner, Counter([why.status]))
 
     def _safe(self, text: str) -> str:
-        return clip(self._redactor.text(text), 500)
+        return clip(self.redactor.text(text), 500)
 
     async def finished(self, call: Call, outcome: str, why: Refusal | None) -> None:
         ticket = call.ticket

@@ -117,8 +117,10 @@ def not_approved(approval: Approval, link: str) -> Refusal:
     else:
         fate = f"has already run (outcome: {approval.outcome})" if approval.outcome else "is already running"
         status, sentence = "duplicate", f"This call was approved once and {fate}; do not repeat it."
+    if edited := approval.status == "used" and approval.terms["revision"] > 0:
+        sentence += " A person edited its arguments first, so what ran is not what you sent."
     refusal = Refusal(status, sentence, rule=approval.terms["rule"], approval_id=approval.id)
     if approval.status == "used":
-        refusal.facts |= {"outcome": approval.outcome, "original_call_id": approval.call_id}
+        refusal.facts |= {"outcome": approval.outcome, "original_call_id": approval.call_id, "edited": edited or None}
         refusal.facts["may_have_run"] = None if approval.outcome in ("ok", "tool_error") else True
     return refusal

@@ -1,15 +1,20 @@
 """A person's decisions, in a terminal: the queue, and taint."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tollhouse.cli.common import ConfigOption, Installation, JsonOption, installation, print_items, print_json, say
+from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 
 if TYPE_CHECKING:
+    from tollhouse.approvals.deciding import Subject
+    from tollhouse.approvals.ledger import Approval
     from tollhouse.approvals.queue import Queue
+    from tollhouse_policies import Decider
 
 app = typer.Typer(help="Calls that wait for a person.", no_args_is_help=True)
 taint_app = typer.Typer(help="Agents that have read untrusted content.", no_args_is_help=True)
@@ -36,9 +41,16 @@ def _show(item: dict[str, Any]) -> None:
     cost = f", costs {item['cost']}" if item["cost"] else ""
     say(visible(f"{item['id']}  {item['status']}  {item['agent']}{whom} wants {item['tool']}{cost}"))
     say(visible(f"  {item['why']} ({item['rule']}) Expires {item['expires']}."))
-    for source in item["provenance"]:
-        say(visible(f"  `{source['argument']}` holds text from an untrusted result of {source['tool']}."))
+    for warning in item["warnings"]:
+        say(visible(f"  Warning: {warning['text']}"))
+    for each in item["progress"] if item["approvers"] not in ([], [{"count": 1}]) else ():
+        say(visible(f"  Needs {each['who']}. Approved by: {', '.join(each['approved']) or 'nobody yet'}."))
+    if item["revision"]:
+        say(visible(f"  Edited by {item['editor']}; this is --revision {item['revision']}."))
     say("  " + jsonio.pretty(item["arguments"]).replace("\n", "\n  "))
+    if diff := item["diff"]:
+        say(visible(f"  The change to {diff['path'] or 'the file'}{', which is new' if diff['new'] else ''}:"))
+        say("\n".join(f"    {visible(line)}" for line in diff["lines"]))
     if item["masked"]:
         say(f"  Some values are masked: tollhouse approvals show {item['id']} --reveal")
 
@@ -80,29 +92,111 @@ def show(
     with installation(config) as site:
         queue = _queue(site)
         if reveal:
-            item = site.store.write(lambda tx: queue.reveal(tx, site.actor, id))
-        else:
-            item = site.store.read(lambda db: queue.get(db, id))
+            site.store.write(lambda tx: queue.note_reveal(tx, site.actor, id))
+        item = site.store.read(lambda db: queue.get(db, id, masked=not reveal))
     (print_json if as_json else _show)(item)
 
 
-def _decide(config: Path | None, id: str, status: str, reason: str | None) -> None:
-    with installation(config) as site:
+def _operator(site: Installation) -> "Decider":
+    """An admin by the OS user's name: one person, in no group, whom a rule can name or leave out like any other."""
+    from tollhouse_policies import Decider
+
+    return Decider(site.actor.name, "admin")
+
+
+def _subject(site: Installation, approval: "Approval") -> "Subject | None":
+    from tollhouse.approvals.deciding import Subject
+    from tollhouse.policy.inventory import Inventory
+
+    inventory = Inventory.of(site.settings)
+    tool = inventory.find("tool", approval.terms["tool"])
+    return Subject(site.settings.policy.plan(approval.agent, tool), inventory.definition(tool)) if tool else None
+
+
+def _decide(config: Path | None, id: str, status: str, **given: Any) -> None:
+    from tollhouse.approvals.deciding import Answer, Deciding
+
+    answer = Answer(status, **given)
+    with installation(config, whole=answer.needs_policy) as site:
         queue = _queue(site)
-        item = site.store.write(lambda tx: queue.decide(tx, site.actor, id, status, reason))
-    say(f"{status.capitalize()}: {item['tool']} for {item['agent']}.")
+        work = site.store.read(lambda db: Deciding(queue, db, id, _operator(site), answer, time.time()))
+        if answer.needs_policy:
+            work.prepare(_subject(site, work.approval))
+        grant = site.store.write(lambda tx: work.commit(tx, site.actor))
+        item = site.store.read(lambda db: queue.get(db, id))
+    if work.result.get("status") == "pending":
+        needs = [each["who"] for each in item["progress"] if len(each["approved"]) < each["count"]]
+        say(visible(f"Your vote is counted. The call still needs {'; and '.join(needs)}."))
+    else:
+        say(visible(f"{status.capitalize()}: {item['tool']} for {item['agent']}."))
+    if grant:
+        say(f"Granted {grant['calls']} more until {grant['expires']}. To end it: tollhouse grants revoke {grant['id']}")
+
+
+def _arguments(text: str) -> Any:
+    from tollhouse_adapters import jsonio
+
+    try:
+        arguments = jsonio.loads_strict(text.encode(errors="surrogateescape"))
+    except ValueError as error:
+        raise TollhouseError(f"--args is not acceptable JSON: {error}.") from None
+    if type(arguments) is not dict:
+        raise TollhouseError("--args must be a JSON object.")
+    return arguments
 
 
 @app.command()
-def approve(id: Id, reason: Reason = None, config: ConfigOption = None) -> None:
-    """Let the call run, once."""
-    _decide(config, id, "approved", reason)
+def approve(
+    id: Id,
+    reason: Reason = None,
+    args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
+    revision: Annotated[int | None, typer.Option(help="The version that you saw, if the call was edited.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", help="Grant further calls for this long, as in 15m.")] = None,
+    calls: Annotated[int | None, typer.Option(help="How many further calls the grant admits.")] = None,
+    destination: Annotated[list[str] | None, typer.Option(help="Grant only calls that go here.")] = None,
+    path: Annotated[list[str] | None, typer.Option(help="Grant only calls within this path.")] = None,
+    command: Annotated[list[str] | None, typer.Option(help="Grant only this exact command.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Let the call run, once. With --for and --calls, let more like it run too."""
+    wished = {"for": duration, "calls": calls, "destinations": destination, "paths": path, "commands": command}
+    grant = {name: value for name, value in wished.items() if value not in (None, [])}
+    arguments = None if args is None else _arguments(args)
+    _decide(config, id, "approved", reason=reason, arguments=arguments, grant=grant or None, revision=revision)
 
 
 @app.command()
 def reject(id: Id, reason: Reason = None, config: ConfigOption = None) -> None:
     """Refuse the call, and its repeats until the approval expires."""
-    _decide(config, id, "rejected", reason)
+    _decide(config, id, "rejected", reason=reason)
+
+
+@app.command()
+def withdraw(id: Id, config: ConfigOption = None) -> None:
+    """Take back an approval that has not been used."""
+    from tollhouse.approvals import deciding
+
+    with installation(config) as site:
+        queue = _queue(site)
+        site.store.write(lambda tx: deciding.withdraw(tx, queue, site.actor, id, _operator(site)))
+    say("Withdrawn. If the agent repeats the call, it asks anew.")
+
+
+@app.command()
+def always(id: Id, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Print the change to the config after which such a call needs no approval. Nothing is changed."""
+    from tollhouse.approvals.always import changes
+    from tollhouse.policy.inventory import Inventory
+
+    with installation(config, whole=True) as site:
+        queue = _queue(site)
+        items = changes(Inventory.of(site.settings), site.store.read(lambda db: queue.get(db, id)))
+    if as_json:
+        print_json({"items": items, "next": None})
+        return
+    for item in items:
+        say(visible(f"# {item['file']}:{item['line']}: {'.'.join(map(str, item['at']))}: {item['text']}"))
+        say(item["yaml"] or "")
 
 
 @taint_app.command("list")

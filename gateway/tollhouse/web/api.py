@@ -1,7 +1,6 @@
 """The JSON API, metrics and probes."""
 
 import asyncio
-from functools import partial
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response
@@ -22,11 +21,6 @@ def routes(access: Access) -> list[Route]:
         route("GET", "/healthz", ANYONE, healthz, probe=True),
         route("GET", "/readyz", ANYONE, readyz, probe=True),
         route("GET", "/metrics", ("metrics", "admin"), metrics),
-        route("GET", "/api/v1/approvals", WATCHERS, list_approvals),
-        route("GET", "/api/v1/approvals/{id}", WATCHERS, get_approval),
-        route("POST", "/api/v1/approvals/{id}/approve", PEOPLE, partial(decide, "approved")),
-        route("POST", "/api/v1/approvals/{id}/reject", PEOPLE, partial(decide, "rejected")),
-        route("POST", "/api/v1/approvals/{id}/reveal", PEOPLE, reveal),
         route("GET", "/api/v1/policy", INSPECTORS, policy),
         route("GET", "/api/v1/servers", INSPECTORS, servers),
         route("GET", "/api/v1/pins", INSPECTORS, list_pins),
@@ -63,39 +57,6 @@ async def metrics(visit: Visit) -> Response:
         servers=list(gateway.servers.servers.values()),
     )
     return Response(await asyncio.to_thread(gateway.metrics.render), media_type=CONTENT_TYPE_LATEST)
-
-
-async def list_approvals(visit: Visit) -> Response:
-    query = visit.request.query_params
-    if unknown := query.keys() - {"status", "cursor", "limit"}:
-        raise TollhouseError(f"`{min(unknown)[:100]}` is not a parameter here. Known: status, cursor, limit.")
-    limit, cursor = query.get("limit", str(queue.PAGE)), query.get("cursor", "")
-    if not (limit.isascii() and limit.isdigit() and len(limit) < 6 and 0 < int(limit) <= queue.MAX_PAGE):
-        raise TollhouseError(f"`limit` is a number from 1 to {queue.MAX_PAGE}.")
-    if not cursor.isprintable():
-        raise TollhouseError("`cursor` is the `next` of the page before.")
-    gateway = visit.gateway
-    return json_response(
-        await gateway.store.fetch(lambda db: gateway.queue.page(db, query.get("status"), cursor, int(limit)))
-    )
-
-
-async def get_approval(visit: Visit) -> Response:
-    gateway, id = visit.gateway, visit.request.path_params["id"]
-    return json_response(await gateway.store.fetch(lambda db: gateway.queue.get(db, id)))
-
-
-async def decide(status: str, visit: Visit) -> Response:
-    gateway, id, reason = visit.gateway, visit.request.path_params["id"], visit.fields(reason=str).get("reason")
-    return json_response(
-        await gateway.writer.submit(lambda tx: gateway.queue.decide(tx, visit.actor, id, status, reason))
-    )
-
-
-async def reveal(visit: Visit) -> Response:
-    gateway, id = visit.gateway, visit.request.path_params["id"]
-    visit.fields()
-    return json_response(await gateway.writer.submit(lambda tx: gateway.queue.reveal(tx, visit.actor, id)))
 
 
 async def policy(visit: Visit) -> Response:

@@ -1,27 +1,42 @@
-"""The console: the live queue. Its buttons call the API."""
+"""The console's queue and grants. Their buttons call the API."""
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from sqlalchemy import Connection
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from tollhouse.approvals import queue
-from tollhouse.errors import StoreError
-from tollhouse.web.access import ANYONE, PEOPLE, WATCHERS, Access, Visit
+from tollhouse.approvals.audience import Audience
+from tollhouse.approvals.card import has_hidden, laid_out
+from tollhouse.errors import NotFound, StoreError
+from tollhouse.grants import ledger as grants
+from tollhouse.text import visible
+from tollhouse.web.access import ADMINS, ANYONE, SIGNED_IN, Access, Visit
+from tollhouse.web.deciding import DECIDERS, changes_for, has_no_say, item_of, paging, person_of, whose_queue
 from tollhouse.web.pages import prefix, problem_page, render
 from tollhouse.web.sign_in import sign_in_page
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.jsonio import Json
 from tollhouse_adapters.tasks import wait_for_event
+from tollhouse_policies import Decider, narrowest
 
 __all__ = ["routes", "sign_in_page"]
-SHOWN = 100  # Cards at a time, oldest first.
-_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+SHOWN = 50  # Cards at a time, oldest first.
+_STATIC = {
+    "console.css": "text/css",
+    "cards.css": "text/css",
+    "console.js": "text/javascript",
+    "grants.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 def routes(access: Access) -> list[Route]:
@@ -29,9 +44,12 @@ def routes(access: Access) -> list[Route]:
     files = {name: (Path(__file__).with_name("static") / name).read_bytes() for name in _STATIC}
     return [
         route("GET", "/", ANYONE, home, refusal=problem_page),
-        route("GET", "/console/events", WATCHERS, events),
-        route("GET", "/console/cards/{id}", WATCHERS, card),
-        route("POST", "/console/cards/{id}", PEOPLE, revealed_card),
+        route("GET", "/approvals/{id}", ANYONE, linked_card, refusal=problem_page),
+        route("GET", "/grants", ANYONE, grants_page, refusal=problem_page),
+        route("GET", "/console/events", SIGNED_IN, events),
+        route("GET", "/console/cards/{id}", SIGNED_IN, partial(card, False)),
+        route("POST", "/console/cards/{id}", DECIDERS, partial(card, True)),
+        route("GET", "/console/cards/{id}/always", ADMINS, always),
         *(
             route("GET", f"/static/{name}", ANYONE, partial(static, files[name], kind), probe=True)
             for name, kind in _STATIC.items()
@@ -43,46 +61,117 @@ async def static(content: bytes, kind: str, visit: Visit) -> Response:
     return Response(content, media_type=kind, headers={"cache-control": "no-cache"})
 
 
+def _status(visit: Visit) -> str:
+    return "approved" if visit.request.query_params.get("status") == "approved" else "pending"
+
+
 async def home(visit: Visit) -> Response:
     if visit.caller is None:
         return sign_in_page(visit, "/")
-    if visit.caller.kind not in WATCHERS:
+    if has_no_say(visit):
         return RedirectResponse(f"{prefix(visit)}/account", 303)
-    gateway = visit.gateway
-    page = await gateway.store.fetch(lambda db: gateway.queue.page(db, "pending", limit=SHOWN))
-    return await asyncio.to_thread(
-        render, visit, "queue.html", items=page["items"], config_error=gateway.reloader.error
-    )
+    return await _queue_page(visit, None)
 
 
-async def card(visit: Visit) -> Response:
-    gateway, id = visit.gateway, visit.request.path_params["id"]
-    item = await gateway.store.fetch(lambda db: gateway.queue.get(db, id))
-    return await asyncio.to_thread(render, visit, "card.html", item=item)
+async def linked_card(visit: Visit) -> Response:
+    """The link that agents and notifications carry: the queue, with that card on top."""
+    if visit.caller is None:
+        return sign_in_page(visit, f"/approvals/{quote(visit.request.path_params['id'], safe='')}")
+    try:
+        return await _queue_page(visit, await item_of(visit))
+    except NotFound as error:
+        return await _queue_page(visit, None, str(error))
 
 
-async def revealed_card(visit: Visit) -> Response:
-    gateway, id = visit.gateway, visit.request.path_params["id"]
-    item = await gateway.writer.submit(lambda tx: gateway.queue.reveal(tx, visit.actor, id))
-    return await asyncio.to_thread(render, visit, "card.html", item=item)
+async def _queue_page(visit: Visit, linked: Json | None, missing: str | None = None) -> Response:
+    gateway, person, status = visit.gateway, whose_queue(visit), _status(visit)
+
+    def read(db: Connection) -> tuple[list[Json], dict[str, int]]:
+        return gateway.queue.page(db, status, limit=SHOWN, person=person)["items"], queue.counts(db, person)
+
+    items, counts = await gateway.store.fetch(read)
+    items = [linked, *(item for item in items if item["id"] != linked["id"])] if linked else items
+    values = {"items": items, "counts": counts, "view": status, "linked": linked and linked["id"], "missing": missing}
+    values |= {"config_error": gateway.reloader.error, "editing": False, "present": partial(_card, person_of(visit))}
+    return await asyncio.to_thread(partial(render, visit, "queue.html", 404 if missing else 200, **values))
 
 
-def _queue_now(db: Connection) -> Json:
-    return {"pending": queue.pending_ids(db, SHOWN), "count": queue.pending_summary(db)[0], "now": time.time()}
+def _card(person: Decider, item: Json) -> Json:
+    """What the template needs beside the item: its arguments in order, and what this person can do."""
+    audience, shape = Audience.of(item["approvers"], item["user"]), item["shape"]
+    voted = person.name.casefold() in map(str.casefold, item["votes"])
+    labelled = {kind: shape[kind] for kind in ("destinations", "paths", "command")}
+    bounds = narrowest(item["arguments"], **labelled)
+    offered = {"destinations": shape["destinations"], "paths": shape["paths"], "commands": shape["command"]}
+    is_tool = item["method"] == "tools/call"
+    taint_allows = "taint" not in item["asks"] or bool(shape["destinations"] or shape["command"])
+    return {
+        "arguments": laid_out(item["arguments"], shape),
+        "fields": partial(_fields, item["arguments"]),
+        "decides": audience.includes(person),
+        "voted": voted,
+        "quorum": item["approvers"] not in ([], [{"count": 1}]),
+        "edits": is_tool,
+        "grants": is_tool and taint_allows and audience.is_met_by(person) and "loop" not in item["asks"],
+        "bounds": {kind: bounds[kind] for kind, names in offered.items() if names},
+    }
+
+
+def _fields(arguments: Json) -> list[Json]:
+    """For the editor. A text box would alter a line end or hide a character, so such a text is edited as JSON."""
+
+    def field(name: str, value: Any) -> Json:
+        as_text = type(value) is str and "\r" not in value and not has_hidden(value)
+        text = value if as_text else visible(jsonio.pretty(value), keep="\n")
+        rows = min(text.count("\n") + 1 + len(text) // 70, 16)
+        return {"name": name, "key": json.dumps(name), "as_text": as_text, "text": text, "rows": rows}
+
+    return [field(name, value) for name, value in arguments.items()]
+
+
+async def card(reveal: bool, visit: Visit) -> Response:
+    item, editing = await item_of(visit, reveal=reveal), "edit" in visit.request.query_params
+    values: Json = {"item": item, "editing": editing, "linked": None, "present": partial(_card, person_of(visit))}
+    return await asyncio.to_thread(partial(render, visit, "card.html", **values))
+
+
+async def always(visit: Visit) -> Response:
+    return render(visit, "card_always.html", changes=await changes_for(visit, await item_of(visit)))
+
+
+async def grants_page(visit: Visit) -> Response:
+    if visit.caller is None:
+        return sign_in_page(visit, "/grants")
+    (cursor, limit), person, ended = paging(visit, "ended"), person_of(visit), "ended" in visit.request.query_params
+
+    def read(db: Connection) -> Json:
+        page = grants.page(db, person, ended=ended, before=cursor, limit=limit)
+        return page | {"counts": queue.counts(db, whose_queue(visit))}
+
+    return render(visit, "grants.html", view="grants", ended=ended, **await visit.gateway.store.fetch(read))
 
 
 async def events(visit: Visit) -> Response:
-    """The queue's ids at every change, for as long as the sign-in lasts."""
-    gateway, caller = visit.gateway, visit.caller
+    """The ids in this person's queue at every change, for as long as the sign-in lasts."""
+    gateway, caller, person, status = visit.gateway, visit.caller, whose_queue(visit), _status(visit)
+    settings = gateway.settings
+
+    def now(db: Connection) -> Json:
+        return {
+            "cards": queue.stamps(db, status, person, SHOWN),
+            "counts": queue.counts(db, person),
+            "now": time.time(),
+        }
 
     async def stream() -> AsyncIterator[bytes]:
         yield b"retry: 1000\n\n"
         try:
-            while caller and not gateway.stopping:
+            # A new config can give the person another role. The page connects again, as whoever they are then.
+            while caller and not gateway.stopping and gateway.settings is settings:
                 changed = gateway.waiting.changed
                 if not await gateway.auth.is_current(caller):
                     return
-                yield b"data: %b\n\n" % jsonio.dumps(await gateway.store.fetch(_queue_now))
+                yield b"data: %b\n\n" % jsonio.dumps(await gateway.store.fetch(now))
                 await wait_for_event(changed, gateway.settings.config.keepalive)
                 await asyncio.sleep(0.1)  # A burst of changes makes one event.
         except StoreError:

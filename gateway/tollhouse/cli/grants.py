@@ -1,0 +1,39 @@
+"""Grants, in a terminal. One is given with `tollhouse approvals approve ID --for ... --calls ...`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tollhouse.cli.common import ConfigOption, JsonOption, installation, print_json, print_table, say
+
+app = typer.Typer(help="Leave for an agent to make some calls unasked.", no_args_is_help=True)
+_COLUMNS = ("id", "status", "agent", "user", "tool", "used", "calls", "expires", "approver", "only")
+
+
+@app.command("list")
+def list_(
+    ended: Annotated[bool, typer.Option("--ended", help="Also those that have ended.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the active grants, newest first."""
+    from tollhouse.grants import ledger
+
+    with installation(config) as site:
+        page = site.store.read(lambda db: ledger.page(db, None, ended=ended, limit=sys.maxsize))
+    if as_json:
+        print_json(page)
+        return
+    rows = [e | {"only": ", ".join([*e["destinations"], *e["paths"], *e["commands"]])} for e in page["items"]]
+    print_table(rows, _COLUMNS, "There are no grants." if ended else "No grant is active.")
+
+
+@app.command()
+def revoke(id: Annotated[str, typer.Argument(help="The grant's id.")], config: ConfigOption = None) -> None:
+    """End a grant, at once."""
+    from tollhouse.grants import ledger
+
+    with installation(config) as site:
+        item = site.store.write(lambda tx: ledger.revoke(tx, site.actor, id, None))
+    say(f"Revoked: {item['tool']} for {item['agent']}, after {item['used']} of {item['calls']} calls.")

@@ -1,0 +1,146 @@
+"""Every change to a grant. A use is one conditional UPDATE in the admission's commit, so a grant of N admits N."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, exists, func, select, update
+
+from tollhouse.approvals.audience import OVERSEERS, from_stored
+from tollhouse.approvals.ledger import RETENTION, Approval
+from tollhouse.audit.actor import Actor
+from tollhouse.audit.chain import record
+from tollhouse.errors import Conflict, NotFound
+from tollhouse.grants.wish import Wish
+from tollhouse.identity.caller import Owner
+from tollhouse.store.schema import grants, revoked_users
+from tollhouse.store.transaction import Transaction
+from tollhouse.text import new_id, timestamp
+from tollhouse_adapters import jsonio
+from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Decider, Scope
+
+MAX_ACTIVE = 50  # For each agent and user.
+PAGE = 100
+# Revoking a user ends the grants that they gave, and those for them.
+_DISOWNED = exists().where(
+    (revoked_users.c.user == grants.c.approver) | (revoked_users.c.user == grants.c.user),
+    revoked_users.c.at >= grants.c.created,
+)
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    giver: Decider
+    fingerprint: str
+    scope: Scope
+
+
+def _active(now: float) -> list[Any]:
+    return [grants.c.revoked.is_(None), grants.c.expires > now, grants.c.used < grants.c.calls, ~_DISOWNED]
+
+
+def _of(owner: Owner) -> list[Any]:
+    return [grants.c.agent == owner[0], grants.c.user == owner[1]]
+
+
+def give(tx: Transaction, actor: Actor, approval: Approval, giver: Decider, wish: Wish) -> Json:
+    tx.db.execute(delete(grants).where(grants.c.expires < tx.now - RETENTION))
+    count = select(func.count()).select_from(grants).where(*_of((approval.agent, approval.user)), *_active(tx.now))
+    if tx.db.execute(count).scalar_one() >= MAX_ACTIVE:
+        raise Conflict(f"This agent and user have {MAX_ACTIVE} grants. Revoke one first.")
+    terms = {"approval_id": approval.id, "fingerprint": approval.terms["fingerprint"], "scope": asdict(wish.scope)}
+    terms["giver"] = {"role": giver.role, "groups": list(giver.groups)}
+    creation = grants.insert().values(
+        id=new_id("grt"),
+        agent=approval.agent,
+        user=approval.user,
+        tool=jsonio.dumps(approval.terms["tool"]).decode(),
+        terms=jsonio.dumps(terms).decode(),
+        audience=approval.audience.stored,
+        approver=giver.name,
+        calls=wish.calls,
+        used=0,
+        created=tx.now,
+        expires=tx.now + wish.seconds,
+    )
+    item = _item(tx.db.execute(creation.returning(grants)).one(), False)
+    fields = {name: value for name, value in item.items() if name not in ("id", "status", "used", "created")}
+    record(tx, "grant.created", {"grant_id": item["id"], **fields, "via": actor.via, **actor.details})
+    return item
+
+
+def held_by(tx: Transaction, owner: Owner, tool: str) -> list[Grant]:
+    """The active grants for this tool, the first to expire first."""
+    query = select(grants).where(*_of(owner), grants.c.tool == jsonio.dumps(tool).decode(), *_active(tx.now))
+    found = [(row, jsonio.loads(row.terms)) for row in tx.db.execute(query.order_by(grants.c.expires))]
+    return [
+        Grant(row.id, Decider(row.approver, **terms["giver"]), terms["fingerprint"], Scope(**terms["scope"]))
+        for row, terms in found
+    ]
+
+
+def use(tx: Transaction, id: str, call: Json) -> bool:
+    change = update(grants).where(grants.c.id == id, *_active(tx.now)).values(used=grants.c.used + 1)
+    if row := tx.db.execute(change.returning(grants.c.approver, grants.c.used, grants.c.calls)).first():
+        record(tx, "grant.used", {"grant_id": id, **call, **row._asdict()})
+    return row is not None
+
+
+def give_back(tx: Transaction, id: str) -> None:
+    """The call that used the grant was certainly not sent."""
+    tx.db.execute(update(grants).where(grants.c.id == id).values(used=grants.c.used - 1))
+
+
+def revoke(tx: Transaction, actor: Actor, id: str, person: Decider | None) -> Json:
+    row = tx.db.execute(select(grants).where(grants.c.id == id)).first() if id.isprintable() else None
+    if row is None or not _is_shown(row, person):
+        raise NotFound("There is no such grant.")
+    # One that is used up can be revoked too, since a call that is not sent would give a use back.
+    change = update(grants).where(grants.c.id == id, grants.c.revoked.is_(None)).values(revoked=tx.now)
+    if (row := tx.db.execute(change.returning(grants)).first()) is None:
+        raise Conflict("This grant is already revoked.")
+    item = _item(row, False)
+    fields = {name: item[name] for name in ("agent", "user", "tool", "used", "calls")}
+    record(tx, "grant.revoked", {"grant_id": id, **fields, "actor": actor.name, "via": actor.via, **actor.details})
+    return item
+
+
+def page(db: Connection, person: Decider | None, *, ended: bool, before: str = "", limit: int = PAGE) -> Json:
+    """Newest first: the active ones, and with `ended` the others too."""
+    query = select(grants, _DISOWNED.label("disowned")).order_by(grants.c.id.desc())
+    query = query.where(*([] if ended else _active(time.time())), *([grants.c.id < before] if before else []))
+    items: list[Json] = []
+    with db.execute(query, execution_options={"yield_per": 100}) as rows:
+        for row in rows:
+            if _is_shown(row, person):
+                if len(items) == limit:
+                    return {"items": items, "next": items[-1]["id"]}
+                items.append(_item(row, row.disowned))
+    return {"items": items, "next": None}
+
+
+def _is_shown(row: Row[Any], person: Decider | None) -> bool:
+    if person is None or person.role in OVERSEERS or person.name == row.approver:
+        return True
+    return from_stored(row.audience).includes(person)
+
+
+def _item(row: Row[Any], disowned: bool) -> Json:
+    terms = jsonio.loads(row.terms)
+    ends = {"revoked": row.revoked or disowned, "spent": row.used >= row.calls, "expired": row.expires <= time.time()}
+    return {
+        "id": row.id,
+        "agent": row.agent,
+        "user": row.user,
+        "tool": jsonio.loads(row.tool),
+        "status": next((status for status, holds in ends.items() if holds), "active"),
+        "calls": row.calls,
+        "used": row.used,
+        **{name: list(values) for name, values in terms["scope"].items()},
+        "approver": row.approver,
+        "approval_id": terms["approval_id"],
+        "created": timestamp(row.created),
+        "expires": timestamp(row.expires),
+    }

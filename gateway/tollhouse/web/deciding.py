@@ -1,0 +1,165 @@
+"""The API of approvals and grants."""
+
+import asyncio
+import time
+from functools import partial
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.approvals import always, deciding, queue
+from tollhouse.approvals.audience import OVERSEERS, decider
+from tollhouse.approvals.deciding import Answer, Deciding, Subject
+from tollhouse.approvals.ledger import Approval
+from tollhouse.errors import TollhouseError
+from tollhouse.grants import ledger as grants
+from tollhouse.policy.inventory import Inventory, Stored
+from tollhouse.web.access import ADMINS, PEOPLE, SIGNED_IN, Access, Forbidden, Visit, json_response
+from tollhouse_adapters.jsonio import Json
+from tollhouse_policies import Decider
+
+#: The roles that a rule can give a say. Whether a person has one is checked on each approval.
+DECIDERS = (*PEOPLE, "user")
+
+
+def routes(access: Access) -> list[Route]:
+    route = access.guarded
+    return [
+        route("GET", "/api/v1/approvals", SIGNED_IN, list_approvals),
+        route("GET", "/api/v1/approvals/{id}", SIGNED_IN, get_approval),
+        route("POST", "/api/v1/approvals/{id}/approve", DECIDERS, approve),
+        route("POST", "/api/v1/approvals/{id}/reject", DECIDERS, reject),
+        route("POST", "/api/v1/approvals/{id}/reveal", DECIDERS, reveal),
+        route("POST", "/api/v1/approvals/{id}/withdraw", DECIDERS, withdraw),
+        route("GET", "/api/v1/approvals/{id}/always", ADMINS, get_always),
+        route("GET", "/api/v1/grants", SIGNED_IN, list_grants),
+        route("POST", "/api/v1/grants/{id}/revoke", DECIDERS, revoke_grant),
+    ]
+
+
+def has_no_say(visit: Visit) -> bool:
+    """Whether this is someone with the role `user`, under a config that never asks an agent's user."""
+    assert visit.caller is not None
+    config = visit.gateway.settings.config
+    named = [each.approvers for each in config.agents.values()] + [each.approvers for each in config.rules]
+    return visit.caller.kind == "user" and not any(each and each.user for each in named)
+
+
+def person_of(visit: Visit) -> Decider:
+    assert visit.caller is not None
+    if has_no_say(visit):
+        raise Forbidden("Your role does not see approvals: no agent or rule asks the agent's user.")
+    return decider(visit.caller)
+
+
+def whose_queue(visit: Visit) -> Decider | None:
+    """None for all approvals: an auditor decides none, and an admin can ask for them."""
+    person, everyones = person_of(visit), _flag(visit, "all")
+    if everyones and person.role not in OVERSEERS:
+        raise Forbidden("Only an admin or an auditor can list what they may not decide.")
+    return None if everyones or person.role == "auditor" else person
+
+
+def _flag(visit: Visit, name: str) -> bool:
+    if (value := visit.request.query_params.get(name, "false")) not in ("true", "false"):
+        raise TollhouseError(f"`{name}` is true or false.")
+    return value == "true"
+
+
+def paging(visit: Visit, *others: str) -> tuple[str, int]:
+    query, known = visit.request.query_params, (*others, "cursor", "limit")
+    if unknown := query.keys() - set(known):
+        raise TollhouseError(f"`{min(unknown)[:100]}` is not a parameter here. Known: {', '.join(known)}.")
+    limit, cursor = query.get("limit", str(queue.PAGE)), query.get("cursor", "")
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 6 and 0 < int(limit) <= queue.MAX_PAGE):
+        raise TollhouseError(f"`limit` is a number from 1 to {queue.MAX_PAGE}.")
+    if not cursor.isprintable():
+        raise TollhouseError("`cursor` is the `next` of the page before.")
+    return cursor, int(limit)
+
+
+async def item_of(visit: Visit, *, reveal: bool = False) -> Json:
+    gateway, id, person = visit.gateway, visit.request.path_params["id"], person_of(visit)
+    if reveal:
+        await gateway.writer.submit(lambda tx: gateway.queue.note_reveal(tx, visit.actor, id, person))
+    return await gateway.store.fetch(lambda db: gateway.queue.get(db, id, person, masked=not reveal))
+
+
+async def list_approvals(visit: Visit) -> Response:
+    """The approvals that you may decide, oldest first."""
+    gateway, (cursor, limit), person = visit.gateway, paging(visit, "status", "all"), whose_queue(visit)
+    status = visit.request.query_params.get("status")
+    return json_response(await gateway.store.fetch(lambda db: gateway.queue.page(db, status, cursor, limit, person)))
+
+
+async def get_approval(visit: Visit) -> Response:
+    """One approval, with its warnings, its diff and its votes."""
+    return json_response(await item_of(visit))
+
+
+async def approve(visit: Visit) -> Response:
+    """Vote for the call, as it is or with other `arguments`, and perhaps give a `grant` for more like it."""
+    return await _decide(visit, "approved", reason=str, arguments=dict, grant=dict, revision=int)
+
+
+async def reject(visit: Visit) -> Response:
+    """Refuse the call. The agent is told the reason."""
+    return await _decide(visit, "rejected", reason=str)
+
+
+async def _decide(visit: Visit, status: str, **fields: type) -> Response:
+    gateway, id, person = visit.gateway, visit.request.path_params["id"], person_of(visit)
+    answer = Answer(status, **visit.fields(**fields))
+    work = await gateway.store.fetch(lambda db: Deciding(gateway.queue, db, id, person, answer, time.time()))
+    if answer.needs_policy:
+        await asyncio.to_thread(work.prepare, _subject(visit, work.approval))
+    grant = await gateway.writer.submit(partial(work.commit, actor=visit.actor))
+    # As it was decided: by now the call may have run, and an edit may have made it another's to see.
+    item = await gateway.store.fetch(lambda db: gateway.queue.get(db, id))
+    return json_response(item | work.result | ({"grant": grant} if grant else {}))
+
+
+def _subject(visit: Visit, approval: Approval) -> Subject | None:
+    route = visit.gateway.catalogue.view((approval.agent, approval.user)).named("tool", approval.terms["tool"])
+    return Subject(route.plan, route.target.definition) if route else None
+
+
+async def reveal(visit: Visit) -> Response:
+    """The approval with nothing masked. This is recorded."""
+    visit.fields()
+    return json_response(await item_of(visit, reveal=True))
+
+
+async def withdraw(visit: Visit) -> Response:
+    """Take back an approval that has not been used."""
+    gateway, id, person = visit.gateway, visit.request.path_params["id"], person_of(visit)
+    visit.fields()
+    await gateway.writer.submit(lambda tx: deciding.withdraw(tx, gateway.queue, visit.actor, id, person))
+    return json_response(await item_of(visit))
+
+
+async def changes_for(visit: Visit, item: Json) -> list[Json]:
+    settings = visit.gateway.settings
+    return await visit.gateway.store.fetch(
+        lambda db: always.changes(Inventory(settings, Stored.read(db, settings)), item)
+    )
+
+
+async def get_always(visit: Visit) -> Response:
+    """The changes to the config after which such a call needs no approval. Nothing is changed."""
+    return json_response({"items": await changes_for(visit, await item_of(visit)), "next": None})
+
+
+async def list_grants(visit: Visit) -> Response:
+    """The active grants, newest first; with `ended=true` the others too."""
+    (cursor, limit), person, ended = paging(visit, "ended"), person_of(visit), _flag(visit, "ended")
+    return json_response(
+        await visit.gateway.store.fetch(lambda db: grants.page(db, person, ended=ended, before=cursor, limit=limit))
+    )
+
+
+async def revoke_grant(visit: Visit) -> Response:
+    """End a grant. No call is admitted under it after this answer."""
+    id, person = visit.request.path_params["id"], person_of(visit)
+    visit.fields()
+    return json_response(await visit.gateway.writer.submit(lambda tx: grants.revoke(tx, visit.actor, id, person)))
