@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 from tollhouse import __version__
-from tollhouse.cli import approvals, audit, clients, notify, policy, running, secrets, servers, stops, tokens, undo
+from tollhouse.cli import (
+    approvals,
+    audit,
+    clients,
+    grants,
+    notify,
+    policy,
+    running,
+    secrets,
+    servers,
+    stops,
+    tokens,
+    undo,
+)
 from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
 
@@ -27,6 +40,7 @@ app.add_typer(tokens.app, name="token")
 app.add_typer(clients.app, name="client")
 app.add_typer(clients.user_app, name="user")
 app.add_typer(approvals.app, name="approvals")
+app.add_typer(grants.app, name="grants")
 app.add_typer(approvals.taint_app, name="taint")
 app.add_typer(audit.app, name="audit")
 app.add_typer(servers.app, name="servers")
