@@ -148,7 +148,7 @@ def test_markup_and_hidden_characters_stay_text_and_secrets_can_be_revealed(cons
     client.start_call("m__write", arguments)
     card = console.locator(".card")
     expect(card).to_be_visible()
-    shown = [markup, r"pay\u202egpj.exe\u200b\udb40\udc41 \u202e", str(2**70)]
+    shown = [r"pay\u202egpj.exe\u200b\udb40\udc41 \u202e", markup, str(2**70)]
     for _ in ("as it arrived", "as part of the page"):
         assert card.locator(".value").all_text_contents() == [*shown, "[redacted]"]
         assert card.locator("mark").all_text_contents() == [r"\u202e", r"\u200b\udb40\udc41"]

@@ -108,7 +108,7 @@ def test_only_a_person_can_see_or_decide(gateway, client, mock):
 @pytest.mark.parametrize(
     ("body", "status"),
     [
-        (b'{"arguments": {"amount": 1}}', 400),  # To ignore an edit would run what the approver meant to change.
+        (b'{"argument": {"amount": 1}}', 400),  # To ignore an edit would run what the approver meant to change.
         (b'{"reason": 5}', 400),
         (b'{"reason": "a", "reason": "b"}', 400),
         (b"[]", 400),

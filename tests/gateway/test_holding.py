@@ -43,7 +43,7 @@ def test_a_legacy_client_is_told_to_repeat_and_joins_the_same_approval(rig, brie
     client = connect(rig, brief, "coder", "legacy")
     first, second = (client.call("m__write", {"by": client.user}) for _ in range(2))
     [approval] = client.approvals()
-    link = f"{brief.url}/#{approval['id']}"
+    link = f"{brief.url}/approvals/{approval['id']}"
     assert (
         first.text == f"This call is waiting for a person to approve it at {link}; repeat it unchanged to keep waiting."
     )
@@ -112,7 +112,7 @@ def test_a_held_call_reports_rising_progress_only_to_a_client_that_gave_a_token(
     watched, quiet = client.start_call("m__write", meta={"progressToken": "t"}), client.start_call("m__echo")
     reports = watched.wait_for("notifications/progress", 3)
     assert [(report["progressToken"], report["progress"]) for report in reports[:3]] == [("t", 0), ("t", 1), ("t", 2)]
-    assert f"{patient.url}/#apr_" in reports[0]["message"]
+    assert f"{patient.url}/approvals/apr_" in reports[0]["message"]
     eventually(lambda: quiet.comments.count("keep-alive") >= 2)
     for approval in client.wait_pending(2):
         patient.approve(approval)

@@ -5,6 +5,9 @@ from decimal import Decimal
 
 from tests.support import wire
 from tollhouse.approvals import ledger
+from tollhouse.approvals.deciding import Answer, Deciding
+from tollhouse.approvals.queue import Queue
+from tollhouse.approvals.terms import shape
 from tollhouse.audit import reading
 from tollhouse.audit.actor import Actor
 from tollhouse.calls import admission
@@ -12,13 +15,18 @@ from tollhouse.config.model import ApprovalsConfig, LimitConfig
 from tollhouse.identity import tokens
 from tollhouse.limits.limit import Limit
 from tollhouse.secrets.keys import MasterKey
+from tollhouse.secrets.redact import Redactor
+from tollhouse.store.schema import approvals
 from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
 from tollhouse.text import digest, new_id
+from tollhouse_policies import Decider, Labels, Tool
 
 PAT = Actor("pat", "cli")
 KEY = MasterKey(bytes(32))
 OWNER = ("coder", "")
+QUEUE = Queue(KEY, Redactor())
+WRITE = Tool("m", "write", "m__write", "tool", Labels(frozenset({"write"}), labelled=True))
 
 
 def at(store, now, job, writer="w_test"):
@@ -72,19 +80,25 @@ def new_caller(store, **options):
     return store.read(lambda db: tokens.find(db, digest(token.encode()), "bearer"))
 
 
-def admit(caller, claims=(), cost=0, approval=None):
+def admit(caller, claims=(), cost=0, approval=None, grant=None):
     """The job that admits one new call."""
-    ticket = admission.Ticket(new_id("call"), *OWNER, "m", "m__write", Decimal(cost), approval)
+    ticket = admission.Ticket(new_id("call"), *OWNER, "m", "m__write", Decimal(cost), approval, grant_id=grant)
     return lambda tx: admission.admit(tx, ticket, caller, claims, None, ticket.fields, b"{}")
 
 
 def join(key="k", known=None, *, user="", arguments=b'{"to":"a"}', max_pending=50, **changes):
     """The job that finds or makes the approval of a call. An approval lasts for 100 s."""
     terms = {"call_id": "call_1", "tool": "m__write", "fingerprint": "f", "cost": 0, "asks": ["a"], "rule": "a"}
+    terms |= {"server": "m", "method": "tools/call", "why": "", "provenance": [], "shape": shape(WRITE)}
+    terms |= {"approvers": [], "file": None, "repeat": None}
     request = ledger.Request(key, "coder", user, terms | changes, arguments, {}, b"{}")
     config = ApprovalsConfig.model_validate({"expire": 100, "max_pending": max_pending})
     return lambda tx: ledger.join(tx, request, known, config, KEY)
 
 
-def decide(id, status="approved", note=None):
-    return lambda tx: ledger.decide(tx, PAT, id, status, note)
+def decide(id, status="approved", note=None, name="pat"):
+    def job(tx):
+        Deciding(QUEUE, tx.db, id, Decider(name), Answer(status, note), tx.now).commit(tx, Actor(name, "cli"))
+        return ledger.find(tx.db, approvals.c.id == id)
+
+    return job
