@@ -6,7 +6,7 @@ JSON, which escapes the NUL that PostgreSQL refuses.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 REVISION = "0001"
 metadata = MetaData()
@@ -23,6 +23,12 @@ def required(name: str, kind: Any = Text) -> Column[Any]:
 
 def optional(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind)
+
+
+def sparse(name: str, *columns: str) -> Index:
+    """An index of only the rows that have a value in its first column."""
+    present = text(f"{columns[0]} IS NOT NULL")
+    return Index(name, *columns, sqlite_where=present, postgresql_where=present)
 
 
 # One counter for each kind of thing that gateways keep in memory. Whoever changes such a thing raises its counter.
@@ -61,6 +67,7 @@ tokens = Table(
     optional("audience"),
     optional("consent"),
     optional("sign_in"),  # Set if it rests on a sign-in at the identity provider.
+    optional("used", Double),
     Index("tokens_digest", "digest", unique=True),
     Index("tokens_client", "client", "consent", "expires"),
 )
@@ -99,6 +106,7 @@ consents = Table(
     required("created", Double),
     required("expires", Double),
     optional("revoked", Double),
+    optional("used", Double),
     Index("consents_code", "code", unique=True),
     Index("consents_family", "family", unique=True),
     Index("consents_user", "user"),
@@ -226,6 +234,27 @@ notices = Table(
     required("created", Double),
     required("due", Double),
     required("attempts", BigInteger),
+)
+
+# These four are derived from `audit`, and can be emptied: see `tollhouse.activity`.
+activity = Table(
+    "activity",
+    metadata,
+    key("id"),
+    required("records"),
+    required("stage", BigInteger),
+    *map(required, ("outcome", "agent", "user", "server", "tool", "rule", "reason", "arguments")),
+    optional("cost"),
+    optional("duration", BigInteger),
+    optional("approval_id"),
+    optional("review", BigInteger),
+    *(Index(f"activity_{name}", name, "id") for name in ("agent", "user", "server", "tool", "outcome")),
+    *(sparse(f"activity_{name}", name, "id") for name in ("approval_id", "review")),
+)
+activity_cursors = Table("activity_cursors", metadata, key("writer"), required("seq", BigInteger))
+activity_deciders = Table("activity_deciders", metadata, key("person"), key("approval_id"))
+activity_figures = Table(
+    "activity_figures", metadata, key("step", BigInteger), key("start", BigInteger), key("agent"), required("figures")
 )
 
 sessions = Table(

@@ -3,7 +3,7 @@
 from alembic import op
 from sqlalchemy import BigInteger, Double, Index, LargeBinary
 
-from tollhouse.store.schema import Serial, key, optional, required
+from tollhouse.store.schema import Serial, key, optional, required, sparse
 
 revision = "0001"
 down_revision = None
@@ -38,6 +38,7 @@ def upgrade() -> None:
         optional("audience"),
         optional("consent"),
         optional("sign_in"),
+        optional("used", Double),
         Index("tokens_digest", "digest", unique=True),
         Index("tokens_client", "client", "consent", "expires"),
     )
@@ -70,6 +71,7 @@ def upgrade() -> None:
         required("created", Double),
         required("expires", Double),
         optional("revoked", Double),
+        optional("used", Double),
         Index("consents_code", "code", unique=True),
         Index("consents_family", "family", unique=True),
         Index("consents_user", "user"),
@@ -172,6 +174,25 @@ def upgrade() -> None:
         required("due", Double),
         required("attempts", BigInteger),
     )
+    op.create_table(
+        "activity",
+        key("id"),
+        required("records"),
+        required("stage", BigInteger),
+        *map(required, ("outcome", "agent", "user", "server", "tool", "rule", "reason", "arguments")),
+        optional("cost"),
+        optional("duration", BigInteger),
+        optional("approval_id"),
+        optional("review", BigInteger),
+        *(Index(f"activity_{name}", name, "id") for name in ("agent", "user", "server", "tool", "outcome")),
+        *(sparse(f"activity_{name}", name, "id") for name in ("approval_id", "review")),
+    )
+    op.create_table("activity_cursors", key("writer"), required("seq", BigInteger))
+    op.create_table("activity_deciders", key("person"), key("approval_id"))
+    op.create_table(
+        "activity_figures", key("step", BigInteger), key("start", BigInteger), key("agent"), required("figures")
+    )
+    op.bulk_insert(changes, [{"topic": "activity", "value": 0}])
     op.create_table(
         "sessions",
         key("digest"),
