@@ -19,11 +19,16 @@ def for_record(redactor: Redactor, arguments: Json, limit: int) -> tuple[bytes, 
     if len(stored) <= limit:
         return stored, notes
     notes |= {"arguments_truncated": True, "arguments_bytes": len(sent)}
+    return shortened(safe, limit), notes
+
+
+def shortened(arguments: Json, limit: int) -> bytes:
+    """JSON of at most `limit` bytes, for arguments that are longer."""
     # Shortening long values first keeps the short ones, such as a path or a recipient, which say the most.
-    for length in (limit // 16, limit // 128):
-        if len(shorter := jsonio.dumps(_shorten(safe, length))) <= limit:
-            return shorter, notes
-    return jsonio.dumps({"…": stored[: limit // 4].decode(errors="ignore")}), notes
+    for length in (limit // 5, limit // 16, limit // 128) if limit < MAX_REFUSED else (limit // 16, limit // 128):
+        if len(shorter := jsonio.dumps(_shorten(arguments, length))) <= limit:
+            return shorter
+    return jsonio.dumps({"…": jsonio.dumps(arguments)[: limit // 4].decode(errors="ignore")})
 
 
 def _shorten(value: Any, length: int) -> Any:

@@ -7,6 +7,7 @@ from tollhouse.config.auth import AuthConfig
 from tollhouse.errors import TollhouseError
 from tollhouse.identity import people, tokens
 from tollhouse.identity.caller import Caller, Kind
+from tollhouse.identity.uses import Uses
 from tollhouse.oauth.provider import Provider
 from tollhouse.store.database import Store
 from tollhouse.text import digest
@@ -26,6 +27,7 @@ class Authenticator:
         """`audience` is the URL of /mcp."""
         self.config = config
         self.provider: Provider | None = None
+        self.uses = Uses()
         self._store, self._audience = store, audience
         self._known: dict[str, Caller] = {}
         self._version = 0
@@ -58,11 +60,18 @@ class Authenticator:
                 if len(known) >= MAX_REMEMBERED:
                     known.clear()
                 known[key] = caller
-        return caller if caller and _unexpired(caller) else None
+        if caller is None or not _unexpired(caller):
+            return None
+        if not caller.external:
+            self.uses.note(caller.token_id)
+        return caller
 
     async def holder(self, token: str, form: tokens.Form) -> Caller | None:
         """From the store."""
-        return self._judged(await self._store.fetch(lambda db: tokens.find(db, digest(token.encode()), form)))
+        caller = self._judged(await self._store.fetch(lambda db: tokens.find(db, digest(token.encode()), form)))
+        if caller is not None:
+            self.uses.note(caller.token_id)
+        return caller
 
     async def is_current(self, caller: Caller) -> bool:
         if not _unexpired(caller) or (caller.allowed is not None and not caller.allowed()):

@@ -205,6 +205,22 @@ def listing(db: Connection, now: float) -> list[Json]:
     return items + [_item(row, "agent", "consent", row.agent, now) for row in given]
 
 
+def page(db: Connection, now: float, cursor: str | None, limit: int, *, active: bool) -> Json:
+    """Part of `listing`: tokens and then consents, each newest first."""
+    items: list[Json] = []
+    for table in (tokens, consents):
+        query = select(table).where(*([table.c.id < cursor] if cursor else []))
+        if active:
+            query = query.where(table.c.revoked.is_(None), or_(table.c.expires.is_(None), table.c.expires > now))
+        query = query.order_by(table.c.id.desc()).limit(limit + 1)
+        if table is tokens:
+            rows = db.execute(query.where(tokens.c.consent.is_(None)))
+            items += [_item(row, row.kind, row.form, row.name, now) for row in rows]
+        else:
+            items += [_item(row, "agent", "consent", row.agent, now) for row in db.execute(query)]
+    return {"items": items[:limit], "next": items[limit - 1]["id"] if len(items) > limit else None}
+
+
 def _item(row: Row[Any], kind: str, form: str, name: str, now: float) -> Json:
     return {
         "id": row.id,
@@ -216,4 +232,5 @@ def _item(row: Row[Any], kind: str, form: str, name: str, now: float) -> Json:
         "status": "revoked" if row.revoked else "expired" if row.expires and row.expires <= now else "active",
         "created": timestamp(row.created),
         "expires": row.expires and timestamp(row.expires),
+        "used": row.used and timestamp(row.used),
     }

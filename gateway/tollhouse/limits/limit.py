@@ -80,6 +80,10 @@ class Limits:
         chosen = tuple(limit for limit, agents, tools in self._all if agents.matches(agent) and tools.matches(tool))
         return chosen if any(limit.name == DEFAULT for limit in chosen) else (*chosen, BUILT_IN)
 
+    def of_agent(self, agent: str) -> list[Limit]:
+        """Those in the config that select some of this agent's calls."""
+        return [limit for limit, agents, _ in self._all if agents.matches(agent)]
+
     def owning(self, counter: str) -> Limit | None:
         name, scope, *_ = jsonio.loads(counter)
         return BUILT_IN if scope == "owner" else self._by_name.get(name)

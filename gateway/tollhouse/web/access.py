@@ -33,6 +33,7 @@ INSPECTORS = (*ADMINS, "auditor")
 #: Every role that a person can have.
 SIGNED_IN = (*WATCHERS, "user")
 MAX_BODY = 64 * 2**10
+MAX_PARAMETER = 500
 CSRF_HEADER = "x-csrf-token"
 CSP = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -92,6 +93,24 @@ class Visit:
         """The fields of a posted form. A page's form carries `csrf` in one."""
         return dict(parse_pairs(self.body)) if self.is_form else {}
 
+    def query(self, *names: str) -> dict[str, str]:
+        """The query's parameters that have a value. One that is not named here is refused, not ignored."""
+        found: dict[str, str] = {}
+        for name, value in parse_pairs(self.request.scope["query_string"]):
+            if name not in names:
+                raise TollhouseError(f"`{name[:100]}` is not a parameter here. Known: {', '.join(names) or 'none'}.")
+            if name in found or len(value) > MAX_PARAMETER:
+                raise TollhouseError(f"`{name}` is given once, with at most {MAX_PARAMETER} characters.")
+            found[name] = value
+        return found
+
+    def limit(self, usual: int, most: int) -> int:
+        """The size of a page."""
+        text = self.request.query_params.get("limit") or str(usual)
+        if not (text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= most):
+            raise TollhouseError(f"`limit` is a number from 1 to {most}.")
+        return int(text)
+
     def fields(self, **kinds: type) -> Json:
         """The JSON body. Each field is optional, and one that is not named here is refused."""
         try:
@@ -113,6 +132,16 @@ class Visit:
 Handler = Callable[[Visit], Awaitable[Response]]
 
 
+@dataclass(frozen=True)
+class Entry:
+    """A route, as it was made."""
+
+    method: str
+    path: str
+    kinds: Collection[str]
+    handler: Handler
+
+
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(jsonio.dumps(value), status, media_type="application/json")
 
@@ -130,6 +159,7 @@ def _json_refusal(visit: Visit, error: TollhouseError) -> Response:
 class Access:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
+        self.entries: list[Entry] = []
         self._strangers = Rate(burst=300, per_second=10)  # By address.
         self._holders = Rate(burst=3000, per_second=200)  # By token.
         self._onlookers = Rate(burst=100, per_second=0.5)  # The POSTs of a user or an auditor: each leaves a record.
@@ -175,6 +205,7 @@ class Access:
                 response.headers.setdefault(name, value)
             return response
 
+        self.entries.append(Entry(method, path, kinds, handler))
         route = Route(path, endpoint, methods=[method], name=f"{method} {path}")
         route.methods = {method, "HEAD"} if probe else {method}  # A HEAD must not use up a sign-in link.
         return route

@@ -11,8 +11,8 @@ from tollhouse.calls import taint
 from tollhouse.errors import StoreError, TollhouseError
 from tollhouse.identity import leavers
 from tollhouse.oauth import clients
-from tollhouse.servers import pins
 from tollhouse.web.access import ADMINS, ANYONE, INSPECTORS, PEOPLE, WATCHERS, Access, Visit, json_response
+from tollhouse.web.spec import page_of, spec
 
 
 def routes(access: Access) -> list[Route]:
@@ -21,10 +21,6 @@ def routes(access: Access) -> list[Route]:
         route("GET", "/healthz", ANYONE, healthz, probe=True),
         route("GET", "/readyz", ANYONE, readyz, probe=True),
         route("GET", "/metrics", ("metrics", "admin"), metrics),
-        route("GET", "/api/v1/policy", INSPECTORS, policy),
-        route("GET", "/api/v1/servers", INSPECTORS, servers),
-        route("GET", "/api/v1/pins", INSPECTORS, list_pins),
-        route("POST", "/api/v1/pins/accept", ADMINS, accept_pins),
         route("GET", "/api/v1/taint", WATCHERS, list_taint),
         route("POST", "/api/v1/taint/clear", PEOPLE, clear_taint),
         route("GET", "/api/v1/clients", INSPECTORS, list_clients),
@@ -59,33 +55,16 @@ async def metrics(visit: Visit) -> Response:
     return Response(await asyncio.to_thread(gateway.metrics.render), media_type=CONTENT_TYPE_LATEST)
 
 
-async def policy(visit: Visit) -> Response:
-    return json_response({"version": visit.gateway.settings.version, "error": visit.gateway.reloader.error})
-
-
-async def servers(visit: Visit) -> Response:
-    items = [server.describe() for server in visit.gateway.servers.servers.values()]
-    return json_response({"items": items, "next": None})
-
-
-async def list_pins(visit: Visit) -> Response:
-    return json_response({"items": await visit.gateway.store.fetch(pins.withheld), "next": None})
-
-
-async def accept_pins(visit: Visit) -> Response:
-    body = visit.fields(server=str, tools=list, digests=list)
-    server, tools, digests = body.get("server"), body.get("tools") or [], body.get("digests") or []
-    if not server or not all(type(each) is str for each in (*tools, *digests)):
-        raise TollhouseError("Give `server`, and optionally `tools` or `digests` as lists of strings.")
-    accepted = await visit.gateway.writer.submit(lambda tx: pins.accept(tx, visit.actor, server, tools, digests))
-    await visit.gateway.changes.catch_up()
-    return json_response({"items": accepted})
-
-
+@spec("List taint", returns=page_of("object"))
 async def list_taint(visit: Visit) -> Response:
     return json_response({"items": await visit.gateway.store.fetch(taint.listing), "next": None})
 
 
+@spec(
+    "Clear an agent's taint",
+    body={"agent": "string!: The agent.", "user": "string: Only where it acts for this user; empty for nobody."},
+    returns={"cleared": "integer: How many."},
+)
 async def clear_taint(visit: Visit) -> Response:
     body = visit.fields(agent=str, user=str)
     if not body.get("agent"):
@@ -97,16 +76,19 @@ async def clear_taint(visit: Visit) -> Response:
     return json_response({"cleared": cleared})
 
 
+@spec("List OAuth clients", returns=page_of("object"))
 async def list_clients(visit: Visit) -> Response:
     return json_response({"items": await visit.gateway.store.fetch(clients.listing), "next": None})
 
 
+@spec("Revoke an OAuth client", body={"client_id": "string!: Its id."})
 async def revoke_client(visit: Visit) -> Response:
     if not (id := visit.fields(client_id=str).get("client_id")):
         raise TollhouseError("Give `client_id`.")
     return json_response(await visit.gateway.writer.submit(lambda tx: clients.revoke(tx, visit.actor, id)))
 
 
+@spec("Revoke all that a user holds", body={"user": "string!: Their name."})
 async def revoke_user(visit: Visit) -> Response:
     if not (user := visit.fields(user=str).get("user")):
         raise TollhouseError("Give `user`.")

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import AsyncIterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -30,18 +29,10 @@ from tollhouse_policies import Decider, narrowest
 
 __all__ = ["routes", "sign_in_page"]
 SHOWN = 50  # Cards at a time, oldest first.
-_STATIC = {
-    "console.css": "text/css",
-    "cards.css": "text/css",
-    "console.js": "text/javascript",
-    "grants.js": "text/javascript",
-    "icon.svg": "image/svg+xml",
-}
 
 
 def routes(access: Access) -> list[Route]:
     route = access.guarded
-    files = {name: (Path(__file__).with_name("static") / name).read_bytes() for name in _STATIC}
     return [
         route("GET", "/", ANYONE, home, refusal=problem_page),
         route("GET", "/approvals/{id}", ANYONE, linked_card, refusal=problem_page),
@@ -50,15 +41,7 @@ def routes(access: Access) -> list[Route]:
         route("GET", "/console/cards/{id}", SIGNED_IN, partial(card, False)),
         route("POST", "/console/cards/{id}", DECIDERS, partial(card, True)),
         route("GET", "/console/cards/{id}/always", ADMINS, always),
-        *(
-            route("GET", f"/static/{name}", ANYONE, partial(static, files[name], kind), probe=True)
-            for name, kind in _STATIC.items()
-        ),
     ]
-
-
-async def static(content: bytes, kind: str, visit: Visit) -> Response:
-    return Response(content, media_type=kind, headers={"cache-control": "no-cache"})
 
 
 def _status(visit: Visit) -> str:

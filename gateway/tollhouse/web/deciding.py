@@ -15,11 +15,20 @@ from tollhouse.errors import TollhouseError
 from tollhouse.grants import ledger as grants
 from tollhouse.policy.inventory import Inventory, Stored
 from tollhouse.web.access import ADMINS, PEOPLE, SIGNED_IN, Access, Forbidden, Visit, json_response
+from tollhouse.web.spec import PAGING, page_of, spec
 from tollhouse_adapters.jsonio import Json
 from tollhouse_policies import Decider
 
 #: The roles that a rule can give a say. Whether a person has one is checked on each approval.
 DECIDERS = (*PEOPLE, "user")
+_REASON = {"reason": "string: Why."}
+_LISTING = {"status": "string: Only those with this status.", "all": "boolean: Also what others decide.", **PAGING}
+_APPROVING = {
+    **_REASON,
+    "arguments": "object: What is to run in place of what was asked.",
+    "grant": "object: The terms of a grant for more such calls.",
+    "revision": "integer: The `revision` that you read. 409 if the call has been edited since.",
+}
 
 
 def routes(access: Access) -> list[Route]:
@@ -85,6 +94,7 @@ async def item_of(visit: Visit, *, reveal: bool = False) -> Json:
     return await gateway.store.fetch(lambda db: gateway.queue.get(db, id, person, masked=not reveal))
 
 
+@spec("List approvals", query=_LISTING, returns=page_of("Approval"))
 async def list_approvals(visit: Visit) -> Response:
     """The approvals that you may decide, oldest first."""
     gateway, (cursor, limit), person = visit.gateway, paging(visit, "status", "all"), whose_queue(visit)
@@ -92,16 +102,19 @@ async def list_approvals(visit: Visit) -> Response:
     return json_response(await gateway.store.fetch(lambda db: gateway.queue.page(db, status, cursor, limit, person)))
 
 
+@spec("Get an approval", returns="Approval")
 async def get_approval(visit: Visit) -> Response:
     """One approval, with its warnings, its diff and its votes."""
     return json_response(await item_of(visit))
 
 
+@spec("Approve", body=_APPROVING, returns="Approval")
 async def approve(visit: Visit) -> Response:
     """Vote for the call, as it is or with other `arguments`, and perhaps give a `grant` for more like it."""
     return await _decide(visit, "approved", reason=str, arguments=dict, grant=dict, revision=int)
 
 
+@spec("Reject", body=_REASON, returns="Approval")
 async def reject(visit: Visit) -> Response:
     """Refuse the call. The agent is told the reason."""
     return await _decide(visit, "rejected", reason=str)
@@ -124,12 +137,14 @@ def _subject(visit: Visit, approval: Approval) -> Subject | None:
     return Subject(route.plan, route.target.definition) if route else None
 
 
+@spec("Reveal masked arguments", returns="Approval")
 async def reveal(visit: Visit) -> Response:
     """The approval with nothing masked. This is recorded."""
     visit.fields()
     return json_response(await item_of(visit, reveal=True))
 
 
+@spec("Withdraw an approval", returns="Approval")
 async def withdraw(visit: Visit) -> Response:
     """Take back an approval that has not been used."""
     gateway, id, person = visit.gateway, visit.request.path_params["id"], person_of(visit)
@@ -145,11 +160,13 @@ async def changes_for(visit: Visit, item: Json) -> list[Json]:
     )
 
 
+@spec("How to allow such calls always", returns=page_of("object"))
 async def get_always(visit: Visit) -> Response:
     """The changes to the config after which such a call needs no approval. Nothing is changed."""
     return json_response({"items": await changes_for(visit, await item_of(visit)), "next": None})
 
 
+@spec("List grants", query={"ended": "boolean: Also those that have ended.", **PAGING}, returns=page_of("object"))
 async def list_grants(visit: Visit) -> Response:
     """The active grants, newest first; with `ended=true` the others too."""
     (cursor, limit), person, ended = paging(visit, "ended"), person_of(visit), _flag(visit, "ended")
@@ -158,6 +175,7 @@ async def list_grants(visit: Visit) -> Response:
     )
 
 
+@spec("Revoke a grant")
 async def revoke_grant(visit: Visit) -> Response:
     """End a grant. No call is admitted under it after this answer."""
     id, person = visit.request.path_params["id"], person_of(visit)

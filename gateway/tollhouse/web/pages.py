@@ -12,7 +12,9 @@ from starlette.responses import HTMLResponse
 
 from tollhouse.errors import TollhouseError
 from tollhouse.text import visible
+from tollhouse.web import formats
 from tollhouse.web.access import CSP, Visit
+from tollhouse.web.deciding import has_no_say
 from tollhouse_adapters import jsonio
 
 _UNUSUAL = re.compile(r"([^\x20-\x7e\n\t]+)")
@@ -28,6 +30,11 @@ def exact(text: str) -> Markup:
     return Markup("".join(parts))
 
 
+def prose(text: str) -> Markup:
+    """One of the gateway's own sentences, with what it has between backticks set as code."""
+    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", str(exact(text))))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -38,7 +45,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {"exact": exact, "json": jsonio.pretty}
+    environment.filters |= {"exact": exact, "json": jsonio.pretty, "plain": visible, "prose": prose, **formats.FILTERS}
     return environment
 
 
@@ -48,7 +55,11 @@ def prefix(visit: Visit) -> str:
 
 def render(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     page = _environment().get_template(template)
-    return HTMLResponse(page.render(base=prefix(visit), caller=visit.caller, csrf=visit.csrf, **values), status)
+    section = "/" + visit.request.scope["path"].split("/")[1]
+    frame: dict[str, Any] = {"base": prefix(visit), "caller": visit.caller, "csrf": visit.csrf, "section": section}
+    frame["role"] = visit.caller and visit.caller.kind  # In a macro, `caller` means something else.
+    frame["decides"] = visit.caller is not None and not has_no_say(visit)
+    return HTMLResponse(page.render(frame | values), status)
 
 
 def render_form(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:

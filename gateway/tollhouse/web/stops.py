@@ -6,8 +6,11 @@ from starlette.routing import Route
 from tollhouse.stops import switch
 from tollhouse.stops.switch import Stop
 from tollhouse.web.access import ADMINS, Access, Visit, json_response
+from tollhouse.web.spec import page_of, spec
 
 _NAMES = dict.fromkeys(switch.SCOPES, str)
+_BODY = {**{scope: f"string: Only this {scope}." for scope in switch.SCOPES}, "reason": "string: Why."}
+_LEFT = {"items": "Stop[]: What is stopped now."}
 
 
 def routes(access: Access) -> list[Route]:
@@ -18,11 +21,13 @@ def routes(access: Access) -> list[Route]:
     ]
 
 
+@spec("List stops", returns=page_of("Stop"))
 async def list_stops(visit: Visit) -> Response:
     """What is stopped."""
     return json_response({"items": await visit.gateway.store.fetch(switch.listing), "next": None})
 
 
+@spec("Stop", body=_BODY, returns={**_LEFT, "voided": "integer: Approvals that became void."})
 async def stop(visit: Visit) -> Response:
     """Stop one `agent`, `user` or `server`, or with none of them everything. `reason` is optional."""
     gateway, body = visit.gateway, visit.fields(**_NAMES, reason=str)
@@ -33,6 +38,7 @@ async def stop(visit: Visit) -> Response:
     return json_response(result)
 
 
+@spec("Resume", body=_BODY, returns={**_LEFT, "lifted": "Stop[]: What was resumed."})
 async def resume(visit: Visit) -> Response:
     """Lift the stop of one `agent`, `user` or `server`, or with none of them every stop."""
     gateway, target = visit.gateway, Stop.of(visit.fields(**_NAMES, reason=str))

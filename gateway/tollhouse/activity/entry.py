@@ -1,0 +1,99 @@
+"""One call's records, folded into one row.
+
+Its records may be in several chains, which are read at their own pace. So the fold gives the same row in any order.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tollhouse.activity.ids import APPROVAL
+from tollhouse.text import clip, visible
+from tollhouse_adapters.jsonio import Json
+
+MAX_RECORDS = 200  # Of one call: the first, and the last.
+TO_REVIEW, REVIEWED = 1, 2
+#: How far a call has come. The record that is furthest along names its outcome.
+_STAGES = {
+    "approval.requested": 1,
+    "approval.decided": 3,
+    "approval.expired": 4,
+    "approval.void": 4,
+    "call.refused": 5,
+    "call.started": 6,
+    "call.finished": 7,
+}
+_TOLD_TO_WAIT = 2
+_OUTCOMES = {"approval.requested": "pending", "approval.expired": "expired", "approval.void": "void"}
+_NAMES = ("agent", "user", "server")
+#: Each comes from the last record in a call's life that has it.
+_LATEST = ("outcome", "tool", "rule", "reason", "cost", "duration", "approval_id", "arguments", *_NAMES)
+
+
+def plain(value: object, length: int = 300) -> str:
+    """Text that either database can store and any page can show."""
+    if type(value) is not str:
+        return ""
+    return clip(value if value.isascii() and value.isprintable() else visible(value), length)
+
+
+@dataclass(slots=True)
+class Entry:
+    id: str
+    records: str  # The ids of its rows in `audit`, with spaces between.
+    stage: int = 0
+    outcome: str = ""
+    agent: str = ""
+    user: str = ""
+    server: str = ""
+    tool: str = ""
+    rule: str = ""
+    reason: str = ""
+    arguments: str = ""  # Shortened.
+    cost: str | None = None
+    duration: int | None = None
+    approval_id: str | None = None
+    review: int | None = None
+
+    @classmethod
+    def of(cls, audit_id: str, record: Json, arguments: str) -> "Entry":
+        """The call, as far as this one record tells."""
+        get, event = record.get, record["event"]
+        entry = cls(record["call_id"], audit_id)
+        if (stage := _STAGES.get(event)) is None:
+            entry.review = REVIEWED if event == "admin.action" and get("action") == "call.review" else None
+            return entry
+        told = _OUTCOMES.get(event) or get("status") or get("outcome")
+        entry.outcome = "running" if event == "call.started" else plain(told, 30)
+        entry.stage = _TOLD_TO_WAIT if entry.outcome == "pending" and stage > 1 else stage
+        entry.agent, entry.user, entry.server = plain(get("agent")), get("user") or "", plain(get("server"))
+        entry.tool, entry.rule, entry.arguments = plain(get("tool")), plain(get("rule")), arguments
+        entry.reason = plain(get("reason") or get("detail"))
+        if event in ("call.started", "call.finished"):
+            entry.cost, entry.duration = str(get("cost") or 0), get("duration_ms")
+            entry.review = TO_REVIEW if entry.outcome == "unknown" else None
+        if (approval_id := get("approval_id")) and APPROVAL.fullmatch(approval_id):
+            entry.approval_id = approval_id
+        return entry
+
+    def join(self, other: "Entry") -> "Entry":
+        """Both together. Neither is of use afterwards."""
+        late, early = (self, other) if self.stage > other.stage else (other, self)
+        for name in _LATEST:
+            # What was said of an earlier stage ("waiting for a person") does not explain a later one.
+            if name != "reason" and getattr(late, name) in ("", None):
+                setattr(late, name, getattr(early, name))
+        if early.stage == _STAGES["call.started"]:  # What ran, where an approver had edited it.
+            late.arguments, late.rule = early.arguments, early.rule
+        late.review = max(late.review or 0, early.review or 0) or None
+        late.records = f"{early.records} {late.records}"
+        if late.records.count(" ") >= MAX_RECORDS:
+            ids = sorted(late.records.split(), key=int)
+            late.records = " ".join([*ids[: MAX_RECORDS // 2], *ids[-MAX_RECORDS // 2 :]])
+        return late
+
+    @property
+    def row(self) -> tuple[Any, ...]:
+        return tuple([getattr(self, name) for name in COLUMNS])
+
+
+COLUMNS = tuple(field.name for field in fields(Entry))

@@ -1,0 +1,107 @@
+"""What all pages share: the static files, the stop banner, the counts in the navigation, and the stop switch."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from sqlalchemy import Connection, func, select
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.activity import calls
+from tollhouse.approvals import queue
+from tollhouse.errors import TollhouseError
+from tollhouse.stops import switch
+from tollhouse.store.schema import pins
+from tollhouse.text import digest
+from tollhouse.web.access import ADMINS, ANYONE, INSPECTORS, SIGNED_IN, WATCHERS, Access, Handler, Visit
+from tollhouse.web.deciding import has_no_say, whose_queue
+from tollhouse.web.pages import problem_page, render
+from tollhouse.web.sign_in import sign_in_page
+from tollhouse_adapters.jsonio import Json
+
+T = TypeVar("T")
+_LOOKERS = ThreadPoolExecutor(2, "console-read")
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+def routes(access: Access) -> list[Route]:
+    files = sorted(path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES)
+    return [
+        access.guarded("GET", "/console/frame", SIGNED_IN, frame),
+        page(access, "/stop", ADMINS, stop_page),
+        *(access.guarded("GET", f"/static/{file.name}", ANYONE, _static(file), probe=True) for file in files),
+    ]
+
+
+def page(access: Access, path: str, kinds: Collection[str], handler: Handler) -> Route:
+    """A route that people open in a browser. A stranger is asked to sign in, and is brought back."""
+    return access.guarded("GET", path, kinds, handler, refusal=_refusal)
+
+
+def _refusal(visit: Visit, error: TollhouseError) -> Response:
+    if error.status != 401:
+        return problem_page(visit, error)
+    query = visit.request.scope["query_string"].decode("latin-1")
+    return sign_in_page(visit, quote(visit.request.scope["path"], safe="/:") + (query and f"?{query}"))
+
+
+async def look(visit: Visit, query: Callable[[Connection], T]) -> T:
+    """A read that may be slow. It stays off the store's own threads, which calls wait for, and few run at once."""
+    return await asyncio.get_running_loop().run_in_executor(_LOOKERS, visit.gateway.store.read, query)
+
+
+async def show(visit: Visit, template: str, **values: Any) -> Response:
+    return await asyncio.to_thread(partial(render, visit, template, **values))
+
+
+def _static(file: Path) -> Handler:
+    content = file.read_bytes()
+    headers = {"cache-control": "no-cache", "etag": f'"{digest(content)[:16]}"'}
+
+    async def static(visit: Visit) -> Response:
+        if visit.request.headers.get("if-none-match") == headers["etag"]:
+            return Response(status_code=304, headers=headers)
+        return Response(content, media_type=_TYPES[file.suffix], headers=headers)
+
+    return static
+
+
+async def frame(visit: Visit) -> Response:
+    """The parts of the frame that change. Every open page asks for them every few seconds."""
+    gateway, caller = visit.gateway, visit.caller
+    assert caller is not None
+
+    def read(db: Connection) -> Json:
+        stops, counts = switch.listing(db), {}
+        if not has_no_say(visit):
+            counts["approvals"] = queue.counts(db, whose_queue(visit))["pending"]
+        if caller.kind not in WATCHERS:
+            own = [each for each in stops if (each["scope"], each["name"]) in (("all", ""), ("user", caller.name))]
+            stops = [each | {"actor": None, "reason": None} for each in own]
+        if caller.kind in INSPECTORS:
+            counts |= {"activity": calls.to_review(db), "servers": len(changes_waiting(db))}
+            counts["policy"] = int(gateway.reloader.error is not None)
+        return {"stops": stops, "counts": counts}
+
+    return render(visit, "frame.html", **await gateway.store.fetch(read))
+
+
+async def stop_page(visit: Visit) -> Response:
+    config, stops = visit.gateway.settings.config, await visit.gateway.store.fetch(switch.listing)
+    return await show(visit, "stop.html", stops=stops, agents=list(config.agents), servers=list(config.servers))
+
+
+def stopped(db: Connection, scope: str) -> dict[str, Json]:
+    """The stops of this scope, by name. That of everything is under the empty name."""
+    return {each["name"]: each for each in switch.listing(db) if each["scope"] in (scope, "all")}
+
+
+def changes_waiting(db: Connection) -> dict[str, int]:
+    """How many pinned changes wait for review, by account."""
+    query = select(pins.c.server, func.count()).where(pins.c.offered_digest.is_not(None)).group_by(pins.c.server)
+    return {account: count for account, count in db.execute(query)}  # noqa: C416  A result is not a mapping.
