@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from tollhouse.activity.indexer import Indexer
 from tollhouse.approvals.queue import Queue
 from tollhouse.approvals.waiting import Waiting
 from tollhouse.calls import refusal
@@ -46,6 +47,7 @@ class Gateway:
         self.stopping = False
         self.writer = Writer(store)
         self.changes = Changes(store, self.writer)
+        self.activity = Indexer(store, self.writer)
         self.metrics = Metrics()
         self.auth = Authenticator(store, settings.config.auth, f"{base_url}/mcp")
         self.documents = Documents()
@@ -87,6 +89,8 @@ class Gateway:
         for work in (self.changes.run(), self.reloader.watch(), self._housekeeping.run()):
             self.tasks.spawn(work)
         self.tasks.spawn(self.snapshots.run())
+        self.tasks.spawn(self.activity.run())
+        self.tasks.spawn(self.auth.uses.run(self.writer))
 
     @property
     def store_works(self) -> bool:
