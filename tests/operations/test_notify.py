@@ -96,6 +96,21 @@ def test_a_notice_is_retried_across_a_restart_unless_its_card_is_gone(rig, recei
     assert len({got[2]["webhook-id"] for got in receiver.got}) == 2
 
 
+def test_people_hear_only_of_what_they_may_decide(rig, receiver):
+    channels = [receiver.hook(name, person=name) for name in ("ann", "bob")]
+    channels += [receiver.hook("leads", groups="leads"), receiver.hook("uma", person="uma", role="user")]
+    agents = {"coder": {"ask": ["*"], "approvers": {"people": ["ann"], "groups": ["leads"]}}, "writer": {"ask": ["*"]}}
+    gateway = rig.gateway(config(rig.mock(), *channels) | {"agents": agents, "approvals": {"hold": "0s"}})
+    for agent in agents:
+        assert gateway.client(agent, "legacy").call("m__write").outcome == "pending"
+
+    def heard():
+        return {each["name"]: [got["data"]["agent"] for got in receiver.taken(each["name"])] for each in channels}
+
+    eventually(lambda: all("writer" in heard()[name] for name in ("ann", "bob", "leads")))
+    assert heard() == {"ann": ["coder", "writer"], "bob": ["writer"], "leads": ["coder", "writer"], "uma": []}
+
+
 def test_changed_pins_make_one_notice_for_a_server_and_none_for_an_approvers_channel(rig, receiver):
     mock = rig.mock()
     gateway = rig.gateway(config(mock, receiver.hook("ann", person="ann"), receiver.hook("ops")))

@@ -20,6 +20,9 @@ class ChannelConfig(Section):
     agents: Texts = Field(("*",), min_length=1, description="Only approvals of these agents.")
     person: Text | None = Field(None, description="Whose channel this is: it hears only of what they may decide.")
     groups: Texts = Field((), description="The groups of those who read this channel, to the same end.")
+    role: Literal["approver", "user"] = Field(
+        "approver", description="That person's role. An admin counts as approver."
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -27,4 +30,6 @@ class ChannelConfig(Section):
             raise ValueError("give either `webhook` or `apprise`.")
         if (self.webhook is None) != (self.secret is None):
             raise ValueError("`webhook` and `secret` go together: the receiver checks the signature with the secret.")
+        if "role" in self.model_fields_set and self.person is None:
+            raise ValueError("`role` is that of a `person`. Name one, or remove it.")
         return self

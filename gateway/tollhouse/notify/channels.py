@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tollhouse.approvals.audience import may_decide
 from tollhouse.config.notify import ChannelConfig
 from tollhouse.config.references import Resolver
 from tollhouse.config.settings import Settings
@@ -28,7 +29,8 @@ class Channel:
         return not is_personal or (event == "login.lapsed" and user == config.person)
 
     def _may_decide(self, record: Json) -> bool:
-        return True
+        config = self.config
+        return "approvers" in record and may_decide(record, config.person or "", config.groups, config.role)
 
 
 def prepare(settings: Settings, resolver: Resolver) -> dict[str, Channel]:
