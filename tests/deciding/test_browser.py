@@ -72,19 +72,20 @@ def test_an_edit_sends_what_was_typed_and_leaves_the_rest_exactly(browser, site)
     arguments = {"amount": 400, "memo": "drop me", "password": "hunter2", **kept}
     card = console.locator(f"#{ask(client, 'pay', **arguments)}")
     button(card, "Edit…").click()
-    button(card, "Approve my version").wait_for()
+    button(card, "Approve edit").wait_for()
     card.get_by_label("amount").fill("40")
-    button(card, "Approve my version").click()
+    button(card, "Approve edit").click()
     expect(card.get_by_role("alert")).to_contain_text("contains the mask")
     button(card, "Reveal them").click()
     expect(card.get_by_label("password")).to_have_value("hunter2")
+    expect(card.get_by_label("amount")).to_have_value("40")
     for text, problem in (("4o", "is not JSON"), ("9000", "Too much.")):
         card.get_by_label("amount").fill(text)
-        button(card, "Approve my version").click()
+        button(card, "Approve edit").click()
         expect(card.get_by_role("alert")).to_contain_text(problem)
     card.get_by_label("amount").fill("40")
     card.locator(".field", has_text="memo").get_by_label("Leave out").check()
-    button(card, "Approve my version").click()
+    button(card, "Approve edit").click()
     expect(card).to_contain_text("Edited by pat")
     assert call(client, "pay", **arguments).outcome == "ok"
     assert site.reached(client) == [mine(client, amount=40, password="hunter2", **kept)]
@@ -187,7 +188,7 @@ def test_markup_stays_text_in_every_field(browser, site):
     for card, kind in ((shell, "command"), (query, "sql"), (send, "recipient")):
         expect(card.locator(f".{kind} .value")).to_have_text(MARKUP)
     expect(send.locator(".warning").first).to_contain_text("untrusted result")
-    button(shell, "Always allow…").click()
+    button(shell, "Always…").click()
     expect(shell.locator(".changes")).to_contain_text("Nothing exempts this call from taint")
     button(write, "Edit…").click()
     expect(write.get_by_label("content")).to_have_value(f"new {MARKUP}\n")

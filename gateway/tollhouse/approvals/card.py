@@ -46,8 +46,8 @@ def warnings(arguments: Json, terms: Json) -> list[Json]:
     found = []
     for source in terms["provenance"]:
         which = " in the agent's version" if terms["revision"] else ""
-        text = f"`{source['argument']}`{which} holds text that first appeared in an untrusted result of"
-        found.append({"kind": "untrusted", "text": f"{text} `{source['tool']}`.", "call_id": source["call_id"]})
+        text = f"Text in `{source['argument']}`{which} first appeared in an untrusted result of `{source['tool']}`."
+        found.append({"kind": "untrusted", "text": text, "call_id": source["call_id"]})
     if has_hidden(arguments):
         text = "The arguments hold invisible or direction-changing characters. Each is shown as a \\u escape."
         found.append({"kind": "hidden", "text": text, "call_id": None})

@@ -167,6 +167,14 @@ async function replace(card, query = "", body = undefined) {
   const fresh = await fragment(card.id + query, body);
   const [before, after] = [card, fresh].map((each) => each.querySelector("[name=reason]"));
   if (before && after) after.value = before.value;
+  for (const field of fresh.querySelectorAll(".field")) {
+    // Revealing keeps what has been typed, except over a value that was masked.
+    const old = [...card.querySelectorAll(".field")].find(({ dataset }) => dataset.key === field.dataset.key);
+    if (!old) continue;
+    const [was, is] = [old, field].map((each) => each.querySelector("textarea"));
+    if (was.defaultValue === is.defaultValue) is.value = was.value;
+    field.querySelector("input").checked = old.querySelector("input").checked;
+  }
   fresh.classList.toggle("linked", card.classList.contains("linked"));
   card.replaceWith(fresh);
   arm(fresh.querySelector("footer"));
@@ -187,6 +195,7 @@ async function decide(card, verb, fields, edit) {
 function toggle(card, button) {
   const drawer = card.querySelector(`.drawer.${button.dataset.action}`);
   drawer.hidden = !drawer.hidden;
+  drawer.closest("footer").style.height = "";
   button.setAttribute("aria-expanded", !drawer.hidden);
 }
 
