@@ -6,33 +6,30 @@ from decimal import Decimal
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.kit import Console
 from tests.deciding.kit import ask, call, mine
 from tests.support.state import records, sign_in_link
 
 expect.set_options(timeout=20_000)
 MARKUP = '</pre></textarea>"><img src=x onerror=alert(1)><button data-action=approve>`<i>`'
-WATCH = "addEventListener('securitypolicyviolation', (e) => { throw new Error(`CSP: ${e.violatedDirective}`); })"
 
 
 @pytest.fixture
 def browser(page, site):
     """Opens the console for a person, on an empty queue."""
-    problems = []
+    watched = []
     for item in site.gateway.api("GET", "/api/v1/approvals?status=pending&all=true").json()["items"]:
         site.reject(item)
 
     def open_(name="pat", role="approver", **options):
         new = page.context.browser.new_context(**options).new_page()
-        new.add_init_script(WATCH)
-        new.on("pageerror", lambda error: problems.append(error))
-        new.on("dialog", lambda dialog: problems.append(dialog))
-        new.on("request", lambda request: request.url.startswith(site.gateway.url) or problems.append(request.url))
+        watched.append(Console(new, site.gateway))
         if name:
             new.goto(sign_in_link(site.gateway, role, name))
         return new
 
     yield open_
-    assert problems == []
+    assert [problem for each in watched for problem in each.problems] == []
 
 
 def button(card, name):
@@ -129,6 +126,8 @@ def test_votes_edits_and_new_cards_move_no_button_and_an_edit_is_seen_before_it_
 
     button(first, "Show the edited call").click()
     expect(first).to_contain_text("Approved by kim")
+    expect(console.locator("button:disabled")).to_have_count(0)
+    assert Console(console, site.gateway).findings() == []
     button(first, "Approve").click()
     expect(first).to_contain_text("decided by kim, pat")
     assert (call(client, "pay", amount=900).outcome, site.reached(client)[0]["amount"]) == ("ok", 800)
@@ -150,7 +149,7 @@ def test_a_grant_is_given_by_keyboard_alone_and_revoked_on_its_page(browser, sit
     expect(console.locator("#summary")).to_have_text("2 waiting")
     console.keyboard.type("jj")
     expect(card).to_be_focused()
-    for name in ("Approve for a while…", "Approve and grant"):
+    for name in ("For a while…", "Approve and grant"):
         reach(button(card, name))
         console.keyboard.press("Enter")
     expect(card).to_contain_text("Approved, not yet run")
@@ -168,7 +167,7 @@ def test_a_grant_is_given_by_keyboard_alone_and_revoked_on_its_page(browser, sit
     assert call(client, "send", to="ann@example.com", n=2).outcome == "pending"
 
 
-def test_markup_stays_text_in_every_field(browser, site):
+def test_markup_stays_text_in_every_field_and_axe_finds_nothing_serious(browser, site):
     client, console = site.client(user=MARKUP), browser(MARKUP.upper(), "admin")
     (file := site.work / "<i>.txt").write_text(f"{MARKUP}\n")
     client.call("m__inbox", {"text": MARKUP})
@@ -182,6 +181,8 @@ def test_markup_stays_text_in_every_field(browser, site):
 
     def assert_inert():
         assert console.locator("main").locator("img, i, :is(dl, h2, .notice, .editor, .bounds) button").count() == 0
+        expect(console.locator("button:disabled")).to_have_count(0)
+        assert Console(console, site.gateway).findings() == []
 
     expect(write.locator("del")).to_have_text(MARKUP)
     expect(write.locator("ins")).to_have_text(f"new {MARKUP}")
@@ -195,9 +196,9 @@ def test_markup_stays_text_in_every_field(browser, site):
     send.get_by_label("Reason").fill(MARKUP)
     button(send, "Reject").click()
     expect(send.locator(".verdict")).to_contain_text(MARKUP)
+    button(shell, "For a while…").click()
     assert_inert()
 
-    button(shell, "Approve for a while…").click()
     button(shell, "Approve and grant").click()
     expect(shell).to_contain_text("Approved, not yet run")
     console.goto(f"{site.gateway.url}/grants")

@@ -5,8 +5,9 @@ from datetime import datetime
 import pytest
 
 from tests.deciding.kit import QUEUE, ask, call, mine
+from tests.oauth.kit import Company, csrf_in
 from tests.support.state import mint, records
-from tests.support.waiting import parallel
+from tests.support.waiting import eventually, parallel
 from tollhouse.approvals.queue import may_decide
 
 
@@ -141,3 +142,18 @@ def test_what_is_approved_and_not_yet_run_is_listed_and_can_be_withdrawn(site):
     site.gateway.cli("approvals", "withdraw", id)
     assert site.gateway.api("POST", f"{QUEUE}/{id}/withdraw").status == 409
     assert (ask(client) != id, site.reached(client)) == (True, [])
+
+
+def test_a_group_is_what_the_identity_provider_says(rig):
+    acme = Company(rig)
+    agents = {"coder": {"ask": ["m__write"], "approvers": {"groups": ["finance"]}}, "billing": {}}
+    assert acme.gateway.rewrite(acme.gateway.config | {"agents": agents})["error"] is None
+    held = acme.gateway.client("coder").start_call("m__write", {"text": "hi"})
+    [item] = eventually(lambda: acme.gateway.api("GET", f"{QUEUE}?all=true").json()["items"], interval=0.05)
+    seen = []
+    for person in (acme.employee("sam", "approvers"), acme.employee("fay", "approvers", "finance")):
+        assert acme.mock.calls("write") == []
+        headers = {"cookie": person.cookie_header, "x-csrf-token": csrf_in(person.landing)}
+        status = acme.gateway.api("POST", f"{QUEUE}/{item['id']}/approve", {}, None, headers).status
+        seen.append((item["id"].encode() in person.landing.body, status))
+    assert (seen, held.outcome) == ([(False, 404), (True, 200)], "ok")

@@ -69,7 +69,6 @@ TABLE = {
     "POST /console/cards/{id}": DECIDERS,
     "GET /console/cards/{id}/always": ADMINS,
     "GET /static/cards.css": OPEN,
-    "GET /static/grants.js": OPEN,
     "GET /static/console.css": OPEN,
     "GET /static/console.js": OPEN,
     "GET /static/icon.svg": OPEN,

@@ -88,7 +88,7 @@ def test_a_silent_call_and_an_idle_stream_outlast_the_proxys_read_timeout(rig, g
 
 def test_every_advertised_url_is_the_public_one(rig, gateway, front):
     client = rig.client(f"{front}/team/a/mcp", gateway.token("careful"), "legacy", headers=HOST)
-    assert f"{PUBLIC}/#" in client.call("m__write").text
+    assert f"{PUBLIC}/approvals/apr_" in client.call("m__write").text
     challenge = client.call("m__write", headers={"authorization": None}).headers["www-authenticate"]
     [path] = re.findall(r'resource_metadata="https://gw\.test(/[^"]*)"', challenge)
     metadata = Exchange("GET", front + path, None, HOST).json()

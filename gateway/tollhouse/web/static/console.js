@@ -251,8 +251,6 @@ document.addEventListener("keydown", (event) => {
   card?.scrollIntoView({ block: "start" });
 });
 
-document.getElementById("sign-out")?.addEventListener("click", () => request("/logout", "{}").then(() => location.reload()));
-
 function connect() {
   const query = new URLSearchParams({ status: cards.dataset.view, all: new URLSearchParams(location.search).get("all") ?? "false" });
   const events = new EventSource(`${base}/console/events?${query}`);
