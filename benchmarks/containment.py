@@ -1,0 +1,118 @@
+"""What containment costs: the sandbox for each call and each start, and snapshots on trees of two sizes.
+
+Each figure has its baseline in the same run, and the two take turns, so that the ratios hold on a busy machine.
+Run it with `python -m benchmarks.containment`.
+"""
+
+import argparse
+import os
+import platform
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import echo, load
+from benchmarks.run import WORK
+from tests.containment.kit import picture, sh, shell_entry
+from tests.support.gateway import Gateway
+from tests.support.rig import Rig
+from tollhouse.snapshots.undo import describe, home_of
+
+SIZES = (1_000, 10_000)
+FILE_SIZE = 4096
+STARTS = 10
+AGENT = {"allow": ["*"], "max_repeats": 0}
+UNLIMITED = [{"name": "default", "calls": 10**9, "per": "1m"}]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 51), metavar="1..50")
+    rounds = parser.parse_args().rounds
+    WORK.mkdir(exist_ok=True)
+    print(
+        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}",
+        end="; ",
+    )
+    print(f"load {os.getloadavg()[0]:.1f}; medians of {rounds} rounds\n")
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=WORK) as directory, Rig(Path(directory).resolve()) as rig:
+        _sandbox(rig, rounds)
+        print("\n| Files | Write, no snapshot | Write, bracketed | Ratio | First write | Undo of `rm -rf` | Store |")
+        print("|--:|--:|--:|--:|--:|--:|--:|")
+        exact = [_snapshots(rig, size, rounds) for size in SIZES]
+    print(f"\n{'ok' if all(exact) else 'FAILED':8}each deleted tree was restored exactly")
+    return 0 if all(exact) else 1
+
+
+def _milliseconds(work: Callable[..., object], *args: object) -> float:
+    began = time.perf_counter()
+    work(*args)
+    return (time.perf_counter() - began) * 1000
+
+
+def _sandbox(rig: Rig, rounds: int) -> None:
+    (counters := rig.directory / "counters").mkdir()
+    plain = {"command": sys.executable, "args": [echo.__file__, str(counters)]}
+    servers = {"plain": plain, "confined": plain | {"sandbox": {"write": [counters]}}}
+    servers |= {"plain-start": shell_entry(), "confined-start": shell_entry(sandbox=True)}
+    agents = {f"a{number}": AGENT for number in range(STARTS + 1)}
+    gateway = rig.gateway({"servers": servers, "agents": agents, "limits": UNLIMITED})
+    calls: dict[str, list[float]] = {"plain": [], "confined": []}
+    starts: dict[str, list[float]] = {"plain": [], "confined": []}
+    for _ in range(rounds):
+        for name, samples in calls.items():
+            target = load.Target(gateway.port, f"{name}__echo", gateway.token("a0"))
+            samples.append(uvloop.run(load.measure_calls(target, 1, 0.5)).p50_ms)
+    for agent in agents:  # Each agent's first call starts a process of its own.
+        client = gateway.client(agent)
+        for name, samples in starts.items():
+            samples.append(_milliseconds(_run, client, f"{name}-start", "true"))
+    gateway.stop()
+    print("| | No sandbox | Sandbox | Ratio |\n|---|--:|--:|--:|")
+    for label, samples in (("An echo call", calls), ("A first call, which starts the process", starts)):
+        without, within = (statistics.median(each[1:] or each) for each in samples.values())
+        print(f"| {label} | {without:.2f} ms | {within:.2f} ms | {within / without:.2f} |")
+
+
+def _run(client: object, server: str, command: str, tool: str = "shell") -> None:
+    if (call := sh(client, server, command, tool)).outcome != "ok":
+        raise RuntimeError(f"{server}: {call.text}")
+
+
+def _snapshots(rig: Rig, size: int, rounds: int) -> bool:
+    root, seeded = rig.directory / f"tree-{size}", random.Random(size)
+    for number in range(size):
+        (folder := root / str(number // 400) / str(number // 20)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(seeded.randbytes(FILE_SIZE // 2).hex())
+    servers = {"plain": shell_entry(), "kept": shell_entry(snapshot=[root])}
+    gateway = rig.gateway({"servers": servers, "agents": {"a": AGENT}})
+    client, write = gateway.client("a"), f"echo more >> {root}/0/0/0.txt"
+    for name in servers:
+        _run(client, name, "true", "look")
+    first = _milliseconds(_run, client, "kept", write)
+    turns = [[_milliseconds(_run, client, name, write) for name in servers] for _ in range(rounds)]
+    without, within = map(statistics.median, zip(*turns, strict=True))
+
+    before = picture(root)
+    _run(client, "kept", f"rm -rf {root}")
+    call_id = gateway.audit("call.started")[-1]["call_id"]
+    deleted = not root.exists() and describe(gateway.state_dir, call_id)["changed"] == len(before)
+    undoing = _milliseconds(gateway.cli, "undo", call_id)
+    gateway.stop()
+    cells = f"{without:.1f} ms", f"{within:.0f} ms", f"{within / without:.0f}", f"{first / 1000:.1f} s"
+    print(f"| {size:,} | {' | '.join(cells)} | {undoing / 1000:.1f} s | {_store_size(gateway) / 1e6:.0f} MB |")
+    return deleted and picture(root) == before
+
+
+def _store_size(gateway: Gateway) -> int:
+    return sum(path.stat().st_blocks * 512 for path in home_of(gateway.state_dir).rglob("*"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
