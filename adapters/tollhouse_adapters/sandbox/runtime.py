@@ -9,7 +9,8 @@ from pathlib import Path
 
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|java|bash|dash|sh)[\d.]*")
-_INSTALLED = ("lib/python3*/os.py", "lib/node_modules", "conda-meta", "lib/ruby", "lib/modules")
+_PYTHON = "lib*/py*3*/os.py"
+_INSTALLED = (_PYTHON, "lib/node_modules", "conda-meta", "lib/ruby", "lib/modules")
 _MAX_INTERPRETERS = 4
 
 
@@ -63,7 +64,8 @@ def _installation(file: str) -> Iterator[str]:
     elif (settings := prefix / "pyvenv.cfg").is_file():
         yield from _parts(prefix, "pyvenv.cfg")
         if home := re.search(r"(?m)^home *= *(/.*)$", settings.read_text(errors="replace")):
-            yield from _installation(os.path.join(home[1].strip(), "python"))
+            base = Path(home[1].strip()).parent
+            yield from _parts(base, "ssl") if glob.glob(_PYTHON, root_dir=base) else ()
     elif folder.name == "bin" and any(glob.glob(each, root_dir=prefix) for each in _INSTALLED):
         yield from _parts(prefix, "ssl", "conf")
     elif folder.name == "shims":  # A version manager, such as pyenv.

@@ -91,3 +91,4 @@ class Containment:
 
         if not await self._writer.submit(job):
             raise refusal.revoked()
+        await self._pipeline.holding.confirm(call)

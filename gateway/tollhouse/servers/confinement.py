@@ -70,7 +70,7 @@ class Confinement:
         if sys.platform == "linux" and os.getuid() == 0:
             notes.append("The gateway runs as root, so what the server writes belongs to root, setuid files included.")
             if sandbox.processes:
-                notes.append("The kernel lets root exceed `processes`. The server is ended when it is seen to.")
+                notes.append("The kernel does not cap root's processes. The server is ended if a count finds more.")
         return {
             "enforced": has_run,
             "read": list(sandbox.read),
