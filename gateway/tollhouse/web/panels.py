@@ -2,14 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from tollhouse.web import containment
 from tollhouse.web.access import INSPECTORS, Visit
 from tollhouse_adapters.jsonio import Json
 
 #: A template, and what finds its `panel` for a call or a server, given as the API gives it. None leaves it out.
 Panel = tuple[str, Callable[[Visit, Json], Awaitable[Json | None]]]
 
-CALL: list[Panel] = []
-SERVER: list[Panel] = []
+CALL: list[Panel] = [("call_changes.html", containment.call_panel)]
+SERVER: list[Panel] = [("server_containment.html", containment.server_panel)]
 
 
 async def fill(panels: Sequence[Panel], visit: Visit, subject: Json) -> list[tuple[str, Json]]:

@@ -1,0 +1,65 @@
+"""What a call changed, undoing it, and what contains each server."""
+
+import asyncio
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.errors import NotFound
+from tollhouse.snapshots import undo
+from tollhouse.snapshots.terms import SnapshotError
+from tollhouse.web.access import ADMINS, INSPECTORS, Access, Visit, json_response
+from tollhouse.web.spec import spec
+from tollhouse_adapters.jsonio import Json
+
+_SNAPSHOT = {
+    "status": "string: ready, undone, or open until the second snapshot is taken.",
+    "changed": "integer: How many paths the call changed.",
+    "changes": "object[]: The first of them, with `path`, `change`, `kind` and, for an admin, perhaps a `diff`.",
+    "left_out": "object[]: What the snapshots do not hold, with `path` and `reason`.",
+    "caveat": "string?: Why the changes may not be exactly the call's.",
+    "expires": "string?: Until when it can be undone.",
+}
+_UNDONE = {"restored": "integer: How many paths.", "not_restored": "object[]: Changes that were left out."}
+
+
+def routes(access: Access) -> list[Route]:
+    return [
+        access.guarded("GET", "/api/v1/snapshots/{id}", INSPECTORS, get_snapshot),
+        access.guarded("POST", "/api/v1/calls/{id}/undo", ADMINS, undo_call),
+    ]
+
+
+async def _describe(visit: Visit, call_id: str) -> Json:
+    """Only an admin sees inside the files."""
+    gateway = visit.gateway
+    mask = gateway.redactor.text if visit.caller and visit.caller.kind in ADMINS else None
+    return await asyncio.to_thread(undo.describe, gateway.store.state_dir, call_id, mask)
+
+
+@spec("Show what a call changed", returns=_SNAPSHOT)
+async def get_snapshot(visit: Visit) -> Response:
+    return json_response(await _describe(visit, visit.request.path_params["id"]))
+
+
+@spec("Undo a call", body={"accept_late": "boolean: Even if its second snapshot was taken late."}, returns=_UNDONE)
+async def undo_call(visit: Visit) -> Response:
+    """409, naming the files, if any has changed since the call. Nothing is restored then."""
+    accept_late, call_id = bool(visit.fields(accept_late=bool).get("accept_late")), visit.request.path_params["id"]
+    done = await asyncio.to_thread(undo.undo, visit.gateway.store, visit.actor, call_id, accept_late=accept_late)
+    return json_response(done)
+
+
+async def call_panel(visit: Visit, call: Json) -> Json | None:
+    try:
+        told = await _describe(visit, call["id"])
+    except NotFound:
+        taken = any(record["event"] == "snapshot.taken" for record in call["records"])
+        return {"problem": "Its snapshots have expired, or were taken on another machine."} if taken else None
+    except SnapshotError as error:
+        return {"problem": str(error)}
+    return told | {"problem": None, "late": told["caveat"] == undo.CAVEATS["late"]}
+
+
+async def server_panel(visit: Visit, server: Json) -> Json | None:
+    return server if server["transport"] == "stdio" or server["snapshot"] or server["agent"] else None
