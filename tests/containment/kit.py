@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import programs, wire
+from tests.support import programs
 from tests.support.gateway import TOLLHOUSE, Gateway
 from tests.support.processes import spawn
 from tests.support.waiting import eventually
@@ -35,7 +35,7 @@ def python(code):
 
 
 def described(gateway, name):
-    items = wire.loads(gateway.cli("servers", "list", "--json").stdout)["items"]
+    items = gateway.api("GET", "/api/v1/servers").json()["items"]
     return next(item for item in items if item["name"] == name)
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.state import mint, records
 from tollhouse.config.document import ConfigError
 from tollhouse.config.settings import load
 from tollhouse.servers.delegation import grant, hops
@@ -116,7 +117,7 @@ def test_what_b_read_taints_a(world):
     world.helper.release("up")
     assert call.result["_meta"]["tollhouse/untrusted"] is True
     assert world.is_held(a)
-    [record] = [each for each in world.gateway.audit("taint.started") if each["agent"] == "up-a"]
+    [record] = [each for each in records(world.gateway, "taint.started") if each["agent"] == "up-a"]
     assert (record["from_agent"], record["tool"]) == ("up-b", "up__script")
 
 
@@ -147,7 +148,7 @@ def test_a_question_of_bs_carries_its_taint(world):
 
 def test_taint_stays_with_its_user_where_b_has_a_token_for_each(world, module_rig):
     def client(agent, user):
-        token = world.gateway.cli("token", "create", "--agent", agent, "--user", user).stdout.strip()
+        token = mint(world.gateway, "agent", agent, user=user)[1]
         return module_rig.client(world.gateway.mcp_url, token, "legacy")
 
     client("users-b", "ann").call("m__read", {})

@@ -15,6 +15,7 @@ from tests.containment.kit import (
     as_nobody,
     described,
     give_away,
+    picture,
     python,
     sh,
     shell_entry,
@@ -22,6 +23,7 @@ from tests.containment.kit import (
 )
 from tests.support import programs
 from tests.support.processes import alive
+from tests.support.state import records
 from tests.support.waiting import eventually
 
 USERS = ["root", "ordinary"] if os.getuid() == 0 else ["ordinary"]
@@ -43,12 +45,13 @@ def world(request):
             "box": shell_entry(sandbox=paths | {"network": [listed.authority, f"localhost:{listed.port}"]}, env=env),
             "offline": shell_entry(sandbox=True),
             "small": shell_entry(sandbox={"memory": "128MiB", "processes": 20}),
+            "kept": shell_entry(sandbox={"write": [top / "work"]}, snapshot=[top / "work/project"]),
             "beside": shell_entry(sandbox={"write": [top / "work/etc/gateway"]}),
         }
         config = {"servers": servers, "agents": {"a": EVERYTHING, "b": EVERYTHING}}
         gateway = WrappedGateway(top / "work/etc/gateway", config, env={"GATEWAY_ONLY": "gateway-canary"})
         stack.callback(gateway.close)
-        gateway.token("a")
+        gateway.token("a")  # Makes the store, so that it is given away too.
         if request.param == "ordinary" and os.getuid() == 0:
             gateway.cli("secret", "set", "unused", input="makes the master key")
             give_away(top)
@@ -165,8 +168,8 @@ def test_it_does_not_reach_an_unlisted_host_and_that_is_audited(world):
     assert "403" in world.run(fetch(listed.url), "offline")
     assert "Connection refused" in world.run(connect("127.0.0.1", listed.port), "offline")
     assert (unlisted.connections, listed.connections) == (0, before)
-    records = eventually(lambda: len(found := world.gateway.audit("egress.refused")) == 2 and found)
-    assert [(each["server"], each["agent"], each["entry"], each["reason"]) for each in records] == [
+    refused = eventually(lambda: len(found := records(world.gateway, "egress.refused")) == 2 and found)
+    assert [(each["server"], each["agent"], each["entry"], each["reason"]) for each in refused] == [
         ("box", "a", unlisted.authority, "unlisted"),
         ("offline", "a", listed.authority, "unlisted"),
     ]
@@ -184,6 +187,17 @@ def test_processes_are_capped(world):
     eventually(lambda: world.run("echo up", "small") == "up\n")
     text = world.run("exec 2>&1; for n in $(seq 40); do sleep 20 >/dev/null 2>&1 & done; wait", "small")
     assert ("(`sandbox.processes`)" if world.user == "root" else "fork") in text
+
+
+def test_a_confined_write_is_undone_through_directories_that_are_shut(world):
+    root = world.top / "work/project"
+    world.run(f"mkdir -p {root}/a {root}/b; cd {root}; echo one > a/file; echo two > b/file; chmod 555 a b", "kept")
+    before = picture(root)
+    command = f"cd {root}; chmod 755 a b; rm -r a; echo three > b/file; chmod 0 b/file; chmod 500 b ."
+    assert world.run(command, "kept") == ""
+    call_id = records(world.gateway, "call.started")[-1]["call_id"]
+    assert world.gateway.api("POST", f"/api/v1/calls/{call_id}/undo", {}).json()["restored"] == 5
+    assert picture(root) == before
 
 
 def test_the_listing_says_what_is_enforced(world):

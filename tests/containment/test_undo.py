@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.containment.kit import EVERYTHING, picture, sh, shell_entry
-from tests.support import programs, wire
+from tests.support import programs
+from tests.support.state import records
 from tests.support.waiting import eventually, parallel
 
 
@@ -59,14 +60,14 @@ def world(shared):
     root.mkdir()
 
     def last_call():
-        return gateway.audit("call.started")[-1]["call_id"]
+        return records(gateway, "call.started")[-1]["call_id"]
 
     def run(command, server="sh", tool="shell"):
         assert (call := sh(client, server, f"cd {root} && {command}", tool)).outcome == "ok", call.text
         return last_call()
 
     def shown(call_id):
-        return wire.loads(gateway.cli("undo", call_id, "--dry-run", "--json").stdout)
+        return gateway.api("GET", f"/api/v1/snapshots/{call_id}").json()
 
     return SimpleNamespace(**vars(shared), client=client, run=run, shown=shown, last_call=last_call)
 
@@ -79,7 +80,7 @@ def test_a_recursive_delete_is_undone_exactly_and_audited(world):
     assert world.gateway.cli("undo", call_id).stdout == f"Restored {len(before)} paths.\n"
     assert picture(world.root) == before
     assert "already been undone" in world.gateway.cli("undo", call_id, check=False).stderr
-    story = [each for each in world.gateway.audit() if each.get("call_id") == call_id and "call." not in each["event"]]
+    story = [each for each in records(world.gateway) if each.get("call_id") == call_id and "call." not in each["event"]]
     assert [(each["event"], each.get("action") or each.get("outcome") or each["changed"]) for each in story] == [
         ("snapshot.taken", len(before)),
         *[
@@ -142,7 +143,7 @@ def test_a_read_does_not_wait_and_a_waiting_write_is_judged_again(world):
     eventually((top / "in").exists)
     read = world.run("true", tool="look")
     second = leaver.start_call("sh__shell", {"command": f"touch {top}/second"})
-    [started] = eventually(lambda: [each for each in gateway.audit("call.started") if each["agent"] == "gone"])
+    [started] = eventually(lambda: [each for each in records(gateway, "call.started") if each["agent"] == "gone"])
     gateway.cli("token", "revoke", started["token"])
     (top / "go").touch()
     assert (first.outcome, second.outcome, (top / "second").exists()) == ("ok", "denied", False)
@@ -167,6 +168,7 @@ def test_what_was_left_out_is_shown(world):
         (root / name).write_bytes(b"x" * size)
     os.mkfifo(root / "pipe")
     call_id = world.run("rm big; head -c 3000 /dev/zero > small", "tight")
+    assert f"Left out: {root}/debug.log (excluded)" in world.gateway.cli("undo", call_id, "--dry-run").stdout
     left_out = {os.path.basename(each["path"]): each["reason"] for each in world.shown(call_id)["left_out"]}
     assert left_out == {"big": "too large", "debug.log": "excluded", "pipe": "not a regular file", "small": "too large"}
     assert world.gateway.cli("undo", call_id).stdout == f"Restored 1 path.\nNot restored: {root}/big (too large)\n"
@@ -190,7 +192,7 @@ def test_a_call_cut_off_by_the_gateways_death_is_undone_with_no_gateway_running(
     gateway.client("a").start_call("sh__shell", {"command": f"rm {tmp_path}/file; sleep 600"})
     eventually(lambda: not (tmp_path / "file").exists())
     gateway.kill()
-    call_id = gateway.audit("call.started")[0]["call_id"]
+    call_id = records(gateway, "call.started")[0]["call_id"]
     assert "taken late" in gateway.cli("undo", call_id, check=False).stderr
     assert not (tmp_path / "file").exists()
     gateway.cli("undo", call_id, "--accept-late")
