@@ -107,7 +107,6 @@ async def _run(gateway: Gateway, listener: socket.socket, started: Callable[[Gat
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())
     gc.freeze()  # What start-up made lives for good, and need not be scanned again.
-    gc.set_threshold(10_000)  # Most of what a call makes is gone by then, and is never scanned.
     log.info("listening", extra={"url": f"{gateway.base_url}/mcp"})
 
     async def beside() -> None:

@@ -1,5 +1,7 @@
 """The `tollhouse` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -69,6 +71,9 @@ def _options(
 
 
 def main() -> None:
+    # Importing makes many objects and no garbage, and most of what a call makes is gone before it would be scanned.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Nor need anything be scanned on the way out.
     try:
         app()
     except TollhouseError as error:
