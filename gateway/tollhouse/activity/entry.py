@@ -3,7 +3,10 @@
 Its records may be in several chains, which are read at their own pace. So the fold gives the same row in any order.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 from tollhouse.activity.ids import APPROVAL
@@ -24,16 +27,20 @@ _STAGES = {
 }
 _TOLD_TO_WAIT = 2
 _OUTCOMES = {"approval.requested": "pending", "approval.expired": "expired", "approval.void": "void"}
-_NAMES = ("agent", "user", "server")
-#: Each comes from the last record in a call's life that has it.
-_LATEST = ("outcome", "tool", "rule", "reason", "cost", "duration", "approval_id", "arguments", *_NAMES)
 
 
 def plain(value: object, length: int = 300) -> str:
     """Text that either database can store and any page can show."""
     if type(value) is not str:
         return ""
-    return clip(value if value.isascii() and value.isprintable() else visible(value), length)
+    if len(value) <= length and value.isascii() and value.isprintable():
+        return value
+    return clip(visible(value), length)
+
+
+def as_named(value: object) -> str:
+    """A person's name as it is, so that it can be compared with a caller's."""
+    return value if type(value) is str and value.isprintable() else plain(value)
 
 
 @dataclass(slots=True)
@@ -65,11 +72,12 @@ class Entry:
         told = _OUTCOMES.get(event) or get("status") or get("outcome")
         entry.outcome = "running" if event == "call.started" else plain(told, 30)
         entry.stage = _TOLD_TO_WAIT if entry.outcome == "pending" and stage > 1 else stage
-        entry.agent, entry.user, entry.server = plain(get("agent")), get("user") or "", plain(get("server"))
+        entry.agent, entry.user, entry.server = plain(get("agent")), as_named(get("user")), plain(get("server"))
         entry.tool, entry.rule, entry.arguments = plain(get("tool")), plain(get("rule")), arguments
         entry.reason = plain(get("reason") or get("detail"))
         if event in ("call.started", "call.finished"):
-            entry.cost, entry.duration = str(get("cost") or 0), get("duration_ms")
+            entry.cost = str(Decimal(get("cost") or 0))
+            entry.duration = took if type(took := get("duration_ms")) is int else None
             entry.review = TO_REVIEW if entry.outcome == "unknown" else None
         if (approval_id := get("approval_id")) and APPROVAL.fullmatch(approval_id):
             entry.approval_id = approval_id
@@ -78,10 +86,11 @@ class Entry:
     def join(self, other: "Entry") -> "Entry":
         """Both together. Neither is of use afterwards."""
         late, early = (self, other) if self.stage > other.stage else (other, self)
-        for name in _LATEST:
-            # What was said of an earlier stage ("waiting for a person") does not explain a later one.
-            if name != "reason" and getattr(late, name) in ("", None):
-                setattr(late, name, getattr(early, name))
+        # All but `reason`: what was said of an earlier stage ("waiting for a person") does not explain a later one.
+        late.agent, late.user = late.agent or early.agent, late.user or early.user
+        late.server, late.tool = late.server or early.server, late.tool or early.tool
+        late.rule, late.arguments = late.rule or early.rule, late.arguments or early.arguments
+        late.approval_id = late.approval_id or early.approval_id
         if early.stage == _STAGES["call.started"]:  # What ran, where an approver had edited it.
             late.arguments, late.rule = early.arguments, early.rule
         late.review = max(late.review or 0, early.review or 0) or None
@@ -93,7 +102,8 @@ class Entry:
 
     @property
     def row(self) -> tuple[Any, ...]:
-        return tuple([getattr(self, name) for name in COLUMNS])
+        return _row(self)
 
 
 COLUMNS = tuple(field.name for field in fields(Entry))
+_row: Callable[[Entry], tuple[Any, ...]] = attrgetter(*COLUMNS)

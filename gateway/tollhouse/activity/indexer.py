@@ -9,17 +9,20 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache, partial
 
+import msgspec
 from sqlalchemy import Connection, Text, cast, delete, func, select
 
 from tollhouse.activity import figures
-from tollhouse.activity.entry import COLUMNS, Entry, plain
+from tollhouse.activity.entry import COLUMNS, Entry, as_named, plain
 from tollhouse.activity.figures import FINEST, Figures
-from tollhouse.activity.ids import APPROVAL, CALL
+from tollhouse.activity.ids import CALL
 from tollhouse.audit.actor import Actor
 from tollhouse.audit.arguments import shortened
 from tollhouse.errors import StoreError
@@ -39,6 +42,7 @@ _NAMES = ", ".join(f'"{name}"' for name in COLUMNS)
 _SAVE = f"INSERT INTO activity ({_NAMES}) VALUES {{rows}} ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f'"{name}" = excluded."{name}"' for name in COLUMNS[1:]
 )
+_decode: Callable[[str], Json] = msgspec.json.Decoder(float_hook=Decimal).decode
 _DONE = func.coalesce(activity_cursors.c.seq, 0)
 _BEHIND = (
     select(writers.c.id, _DONE, writers.c.seq)
@@ -48,8 +52,17 @@ _BEHIND = (
 
 
 @lru_cache(1024)
-def _moment(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
+def _moment(text: str) -> tuple[float, int]:
+    """A record's time, and the start of its step."""
+    at = datetime.fromisoformat(text).timestamp()
+    return at, int(at) - int(at) % FINEST
+
+
+def _parse(body: str) -> Json:
+    try:
+        return _decode(body)
+    except msgspec.DecodeError:  # It is several times quicker, but refuses half a surrogate pair.
+        return dict(jsonio.loads(body))
 
 
 @dataclass
@@ -65,14 +78,13 @@ class Batch:
 
     def take(self, audit_id: str, record: Json, arguments: str) -> None:
         if agent := record.get("agent"):
-            at = _moment(record["time"])
-            self.figures[int(at) - int(at) % FINEST, plain(agent)].count(record, at)
+            at, start = _moment(record["time"])
+            self.figures[start, plain(agent)].count(record, at)
         if (id := record.get("call_id")) and CALL.fullmatch(id):
             entry = Entry.of(audit_id, record, arguments)
             self.entries[id] = self.entries[id].join(entry) if id in self.entries else entry
-        approver, approval = record.get("approver"), record.get("approval_id")
-        if record["event"].startswith("approval.") and type(approver) is str and APPROVAL.fullmatch(approval or ""):
-            self.deciders.add((approver, str(approval)))
+        if (approver := record.get("approver")) and record["event"].startswith("approval."):
+            self.deciders.add((as_named(approver), plain(record["approval_id"])))
 
 
 def behind(db: Connection) -> int:
@@ -103,8 +115,8 @@ def _fold(db: Connection, batch: Batch) -> Batch:
             if len(arguments) > MAX_ARGUMENTS:
                 whole = db.execute(select(audit.c.arguments).where(audit.c.id == int(id))).scalar_one()
                 arguments = shortened(jsonio.loads(whole), MAX_ARGUMENTS).decode()
-            batch.take(id, jsonio.loads(body), arguments)
-        except (ValueError, TypeError, KeyError, AttributeError):
+            batch.take(id, _parse(body), arguments)
+        except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError):
             log.error("a record cannot be read, and is left out of Activity; run `tollhouse audit verify`")
     return batch
 
