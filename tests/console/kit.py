@@ -9,10 +9,12 @@ MARKUP = "</pre></textarea>\"'><img src=x onerror=alert(1)><script>alert(2)</scr
 SHOWN = MARKUP.replace("\u202e", "\\u202e")
 _WATCH_CSP = "addEventListener('securitypolicyviolation', (e) => reportError(new Error(`CSP: ${e.violatedDirective}`)))"
 # Without `preload`, axe does not fetch the stylesheets again, which the CSP of some pages would refuse.
-_AXE = """async () => (await axe.run({preload: false})).violations
+_AXE = """async (only) => (await axe.run({preload: false, resultTypes: ["violations"], ...only})).violations
   .filter(({impact}) => ["serious", "critical"].includes(impact))
   .map(({id, nodes}) => `${id}: ${nodes.slice(0, 3).map(({html}) => html.slice(0, 120))}`)"""
-VIEWS = (("light", 1280), ("dark", 360))
+# The second view has the same markup, so it gets only the rules that depend on colour and size.
+_LOOKS = ["color-contrast", "link-in-text-block", "scrollable-region-focusable", "target-size"]
+VIEWS = (("light", 1280, {}), ("dark", 360, {"runOnly": _LOOKS}))
 
 
 def npm_file(name):
@@ -41,14 +43,14 @@ class Console:
         if confirm:
             self.page.get_by_role("dialog").get_by_role("button").last.click()
 
-    def findings(self):
+    def findings(self, views=VIEWS):
         """What is wrong with the page as it stands: serious axe-core findings, sideways scrolling, or live markup."""
         page, found = self.page, []
         page.evaluate(npm_file("axe-core/axe.min.js").read_text() + ";0")
-        for scheme, width in VIEWS:
+        for scheme, width, only in views:
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 800})
-            found += [f"{page.url} ({scheme}) {each}" for each in page.evaluate(_AXE)]
+            found += [f"{page.url} ({scheme}) {each}" for each in page.evaluate(_AXE, only)]
             if page.evaluate("document.documentElement.scrollWidth") > width:
                 found.append(f"{page.url} is wider than {width}")
         if page.locator("blink, main img, body script").count() or "\u202e" in page.locator("body").text_content():

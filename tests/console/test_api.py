@@ -33,6 +33,7 @@ def gateway(module_rig, mock):
         "agents": {
             "coder": {"allow": ["m__echo", "m__pay", "m__script"], "ask": ["m__write"]},
             "reader": {"allow": ["m:read"]},
+            "treasurer": {"allow": ["m__echo"], "ask": ["m__write"], "approvers": {"people": ["cfo"]}},
         },
         "rules": [{"name": "large", "tools": ["m__pay"], "when": "args.amount > 500", "effect": "deny"}],
         "limits": [
@@ -134,6 +135,17 @@ def test_an_approver_sees_an_agents_calls_only_while_it_waits_for_them(rig, gate
     assert (seen(), status(before)) == (["m__write"], {404})
 
 
+def test_an_approver_sees_nothing_of_what_others_decide(rig, gateway):
+    client = connect(rig, gateway, "treasurer")
+    client.call("m__echo", {"text": "salaries"})
+    client.start_call("m__write", {"text": "salaries"})
+    calls = eventually(lambda: len(items := get(gateway, f"calls?user={client.user}")["items"]) == 2 and items)
+    for name, seen, status in (("cfo", 2, 200), ("intern", 0, 404)):
+        token = mint(gateway, "approver", name)[1]
+        assert len(get(gateway, "calls?q=salaries", token=token)["items"]) == seen
+        assert {gateway.api("GET", f"/api/v1/calls/{call['id']}", token=token).status for call in calls} == {status}
+
+
 def test_an_export_is_filtered_audited_and_safe_in_a_spreadsheet(gateway, client):
     client.call("=HYPERLINK(1);@x", {"=a": "+b"})
     client.call("m__pay", {"amount": Decimal("0.10"), "note": "two\nlines"})
@@ -191,7 +203,7 @@ def test_the_matrix_agrees_with_each_agents_list(gateway, client):
         page = get(gateway, f"access?limit=2&cursor={cursor}")
         rows, cursor = rows + page["items"], page["next"]
     matrix = {row["tool"]: {agent: cell["effect"] for agent, cell in row["agents"].items()} for row in rows}
-    assert (matrix["m__hidden"], matrix["m__write"], len(rows)) == ({}, {"coder": "ask"}, 5)
+    assert (matrix["m__hidden"], matrix["m__write"], len(rows)) == ({}, {"coder": "ask", "treasurer": "ask"}, 5)
     listed = {tool["name"] for tool in client.request("tools/list").result["tools"]}
     assert {tool for tool, agents in matrix.items() if "coder" in agents} == listed
 

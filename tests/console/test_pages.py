@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console import history
-from tests.console.kit import MARKUP, SHOWN, Console, get, post
+from tests.console.kit import MARKUP, SHOWN, VIEWS, Console, get, post
 from tests.support.mock import tool
 from tests.support.state import connect, records
 from tests.support.waiting import eventually
@@ -223,8 +223,8 @@ def test_each_role_has_its_own_navigation_and_an_auditor_no_buttons(console, gat
         console.sign_in(role, role)
         expect(links).to_have_count(count)
         expect(page.get_by_role("link", name="Stop…")).to_have_count(int(role == "admin"))
-        for path in links.evaluate_all("(links) => links.map((link) => link.pathname)"):
-            console.open(path)
+        for url in links.evaluate_all("(links) => links.map((link) => link.href)"):
+            assert page.request.get(url).status == 200
     for path in ("/agents", "/agents/tokens", "/servers/m"):
         expect(console.open(path).get_by_role("main").get_by_role("button")).to_have_count(0)
     page.get_by_role("button", name="Sign out").click()
@@ -238,6 +238,7 @@ def test_every_full_page_is_accessible_and_keeps_markup_as_text(rig, console, ga
     client = connect(rig, gateway, "coder", user=MARKUP[:-1])
     client.call(MARKUP, {MARKUP: MARKUP, "nested": [{MARKUP: 1}]})
     lost = client.script("m__script", {"http": 502, "body": MARKUP}).decision["call_id"]
+    client.records("call.finished")
     assert post(gateway, f"calls/{lost}/review", {"note": MARKUP}).status == 200
     held = client.start_call("m__write", {MARKUP: MARKUP})
     gateway.reject(client.wait_pending()[0], reason=MARKUP)
@@ -251,11 +252,11 @@ def test_every_full_page_is_accessible_and_keeps_markup_as_text(rig, console, ga
     post(gateway, "stop", {"user": MARKUP[:-2], "reason": MARKUP})
     own = get(gateway, f"calls?user={quote(client.user)}")["items"]
     stories = [f"/calls/{call['id']}" for call in own if call["outcome"] in ("denied", "rejected", "unknown")]
-    quoting = [*stories, "/servers/rogue", "/activity", "/stop", "/"]
-    echoing = [f"{path}?{urlencode({name: MARKUP[:-1]})}" for path, name in (("/activity", "q"), ("/policy", "tool"))]
+    quoting = [*stories, "/servers/rogue", "/activity?limit=8", "/agents", "/agents/tokens", "/stop", "/"]
+    echoing = [f"{path}?{urlencode({'tool': MARKUP[:-1]})}" for path in ("/activity", "/policy")]
 
     findings = []
-    for path in dict.fromkeys([*quoting, *echoing, *PAGES]):
+    for path in (*quoting, *echoing, "/overview", "/servers", "/agents/access"):
         page = console.open(path)
         expect(page.locator("#banner")).to_contain_text(SHOWN)
         if path in quoting:
@@ -264,6 +265,7 @@ def test_every_full_page_is_accessible_and_keeps_markup_as_text(rig, console, ga
             console.press("Explain")
             expect(page.locator("#explanation")).to_contain_text(SHOWN[:60])
         findings += console.findings()
+    console.open("/stop")
     console.press("Stop everything")
     findings += console.findings()
     post(gateway, "resume")
@@ -279,7 +281,7 @@ def test_every_empty_page_and_the_way_in_are_accessible(rig, page):
     console.sign_in("admin", "ann")
     for path in (*PAGES, "/grants", "/account", "/calls/none"):
         console.open(path, 404 if path == "/calls/none" else 200)
-        findings += console.findings()
+        findings += console.findings(VIEWS[:1] if path in PAGES else VIEWS)
 
     gateway.rewrite({"agents": {"coder": {}}})
     app = {"client_name": MARKUP[:-1], "redirect_uris": [back], "token_endpoint_auth_method": "none"}

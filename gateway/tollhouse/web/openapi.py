@@ -71,6 +71,11 @@ SCHEMAS: dict[str, Fields] = {
         "tools": "integer: How many it offers.",
         "problems": "string[]: What is withheld from its lists, and why.",
         "stderr": "string[]: Its last lines.",
+        "sandbox": "object?: What confines it.",
+        "snapshot": "object?: Which of its writes can be undone.",
+        "agent": "string?: The agent that it is.",
+        "stop": "Stop?: The stop that covers it.",
+        "changes": "integer: Pinned changes that wait for review.",
     },
     "Change": {
         "server": "string: The server, or one of its accounts.",
