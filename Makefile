@@ -18,9 +18,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.runtime
 	$(BIN)/tollhouse demo
 
-# A file's tests stay on one worker, so that they can share a gateway.
+# A file's tests stay on one worker, so that they can share a gateway. Tests often wait, so workers outnumber cores.
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
