@@ -124,6 +124,28 @@ def test_tollhouses_own_files_and_exclusions_are_never_copied_or_touched(store, 
     assert (tmp_path / "master.key").read_text() == "rotated"
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("root/big", "moved"), ("root/big", "small"), ("outside", "moved"), ("root/.env", "new/env"), ("root/data", "d")],
+)
+def test_undoing_a_move_does_not_destroy_what_it_cannot_put_back(store, tmp_path, old, new):
+    root = tmp_path / "root"
+    (root / "data").mkdir(parents=True)
+    sizes = {"root/big": 2000, "outside": 3000, "root/.env": 1, "root/data/rows": 2, "root/small": 3, "root/other": 4}
+    for name, size in sizes.items():
+        (tmp_path / name).write_text("x" * size)
+    with call(store, root, max_file_size=1000, exclude=(".env", "data")) as call_id:
+        (root / "other").unlink()
+        (root / new).parent.mkdir(exist_ok=True)
+        (tmp_path / old).rename(root / new)
+        moved = picture(root / new)
+    assert any(each["obstacle"] for each in undo.describe(store.state_dir, call_id)["changes"])
+    left = take_back(store, call_id)["not_restored"]
+    assert picture(root / new) == moved
+    assert str(root / new) in [each["path"] for each in left]
+    assert (root / "other").exists()
+
+
 def test_an_edit_that_keeps_size_and_time_is_seen(store, tmp_path):
     (file := tmp_path / "file").write_text("one")
     status = file.stat()

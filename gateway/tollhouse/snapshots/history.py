@@ -12,7 +12,7 @@ from typing import Any
 
 from tollhouse.snapshots.locks import name_of
 from tollhouse.snapshots.objects import Objects, write_durably
-from tollhouse.snapshots.scan import EXCLUDED, OWN, Entry, Scan, Tree, same
+from tollhouse.snapshots.scan import EXCLUDED, OWN, SPECIAL, Entry, Scan, Tree, same
 from tollhouse.snapshots.terms import Terms
 
 MAX_CALLS = 10_000  # Kept for one root.
@@ -25,13 +25,33 @@ class Change:
     path: str
     before: Entry | None
     after: Entry | None
+    #: The call removed something that was left out, and this may be where it went.
+    heir: bool = False
 
     @property
     def obstacle(self) -> str:
         """Why it cannot be undone, if it cannot."""
         if self.before and self.before.kind == "skip":
             return self.before.content
-        return self.after.content if self.after and self.after.content in (EXCLUDED, OWN) else ""
+        if self.after and (self.after.content in (EXCLUDED, OWN) or (self.before is None and _uncopied(self.after))):
+            return self.after.content
+        return "may be what was left out, under a new name" if self.heir else ""
+
+
+def _uncopied(entry: Entry) -> bool:
+    return entry.kind == "skip" and entry.content != SPECIAL
+
+
+def _with_heirs(changes: list[Change]) -> list[Change]:
+    """Undoing a move removes the new name. If the old one cannot be put back, that would destroy the file."""
+    lost = {each.before.size for each in changes if each.before and _uncopied(each.before) and not each.after}
+
+    def is_heir(before: Entry | None, after: Entry | None) -> bool:
+        if after is None or after.kind == "dir":
+            return False
+        return before is None or (_uncopied(after) and after.size in lost)
+
+    return [replace(each, heir=is_heir(each.before, each.after)) for each in changes] if lost else changes
 
 
 def compare(before: Tree, after: Tree) -> list[Change]:
@@ -155,7 +175,7 @@ class History:
 
     def changes(self, call_id: str) -> list[Change]:
         stored = self._body(call_id)["changes"]
-        return [Change(path, *(each and Entry._make(each) for each in sides)) for path, *sides in stored]
+        return _with_heirs([Change(path, old and Entry(*old), new and Entry(*new)) for path, old, new in stored])
 
     def undone(self, call_id: str) -> dict[str, Any] | None:
         return json.loads(path.read_bytes()) if (path := self._file(call_id, "undone")).exists() else None
