@@ -155,6 +155,23 @@ def test_the_config_stays_hidden_when_an_editor_replaces_it(world):
     assert any("lies directly in a `write` path" in note for note in described(gateway, "beside")["sandbox"]["notes"])
 
 
+def test_a_listed_file_is_held_to_its_list_when_an_editor_replaces_it(rig, tmp_path):
+    programs.find("bwrap")
+    (project := tmp_path / "project").mkdir()
+    rules, notes = project / "rules", tmp_path / "notes"
+    for path in (rules, notes):
+        path.touch()
+    server = shell_entry(sandbox={"read": [rules], "write": [project, notes]})
+    client = rig.gateway({"servers": {"s": server}, "agents": {"a": EVERYTHING}}).client("a")
+    for path, expected in ((rules, "saved"), (notes, "written\n")):
+        sh(client, "s", "touch ~/same")
+        (tmp_path / "draft").write_text("saved")
+        (tmp_path / "draft").replace(path)
+        eventually(lambda: "No such file" in sh(client, "s", "ls ~/same").text)
+        sh(client, "s", f"echo written > {path}")
+        assert path.read_text() == expected
+
+
 def test_it_reaches_a_listed_host_with_or_without_the_proxy(world):
     assert world.run(fetch(world.listed.url)) == "hello\n"
     assert world.run(fetch(f"http://localhost:{world.listed.port}/")) == "hello\n"

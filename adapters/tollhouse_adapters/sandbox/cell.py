@@ -141,7 +141,7 @@ class Cell:
                     continue
             except OSError:
                 pass
-            return f"{path} was replaced, and must be hidden anew"
+            return f"{path} was replaced, and must be mounted anew"
         return None
 
     def _usage(self) -> tuple[int, int]:

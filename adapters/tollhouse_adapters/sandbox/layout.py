@@ -57,7 +57,7 @@ class Layout:
     def __init__(self, sandbox: Sandbox, runtime: Iterable[str], home: str, foreign: dict[str, Mount]) -> None:
         """`foreign` are mounts of the gateway's own making, by their place inside."""
         self.mounts: dict[str, Mount] = {}
-        #: What is covered by a mount that the kernel drops if it is replaced from outside, and its inode.
+        #: What has a mount that no longer holds if it is replaced from outside, and its inode.
         self.covered: dict[str, int] = {}
         self._links: dict[str, str] = {}
         self._followed: list[tuple[str, str]] = []
@@ -74,6 +74,7 @@ class Layout:
             if self.access(path) is None:
                 self.mounts[path] = Mount("private")
         self._hide(sandbox.hidden)
+        self._cover()
         self.mounts |= foreign
         self._pin()
 
@@ -139,6 +140,13 @@ class Layout:
                 self._links[path] = os.readlink(path)
             elif path not in self._hidden and not (name.lstrip(".#").startswith(own) and os.path.isfile(path)):
                 self.mounts.setdefault(path, Mount(kind))  # Backups and swap files stay out with their original.
+
+    def _cover(self) -> None:
+        """Once replaced, a `read` path in a `write` path could be written, and writes to a file would be lost."""
+        for path, mount in self.mounts.items():
+            nested = mount.kind == "read" and self._above(os.path.dirname(path)) == "write"
+            if nested or (mount.kind == "write" and os.path.isfile(path)):
+                self.covered[path] = os.stat(path).st_ino
 
     def _pin(self) -> None:
         """A mount point cannot be renamed. Otherwise a server could move a mount aside and put its own files there."""
