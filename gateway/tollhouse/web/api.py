@@ -11,7 +11,7 @@ from tollhouse.calls import taint
 from tollhouse.errors import StoreError, TollhouseError
 from tollhouse.identity import leavers
 from tollhouse.oauth import clients
-from tollhouse.web.access import ADMINS, ANYONE, INSPECTORS, PEOPLE, WATCHERS, Access, Visit, json_response
+from tollhouse.web.access import ADMINS, ANYONE, INSPECTORS, Access, Visit, json_response
 from tollhouse.web.spec import page_of, spec
 
 
@@ -21,8 +21,8 @@ def routes(access: Access) -> list[Route]:
         route("GET", "/healthz", ANYONE, healthz, probe=True),
         route("GET", "/readyz", ANYONE, readyz, probe=True),
         route("GET", "/metrics", ("metrics", "admin"), metrics),
-        route("GET", "/api/v1/taint", WATCHERS, list_taint),
-        route("POST", "/api/v1/taint/clear", PEOPLE, clear_taint),
+        route("GET", "/api/v1/taint", INSPECTORS, list_taint),
+        route("POST", "/api/v1/taint/clear", ADMINS, clear_taint),
         route("GET", "/api/v1/clients", INSPECTORS, list_clients),
         route("POST", "/api/v1/clients/revoke", ADMINS, revoke_client),
         route("POST", "/api/v1/users/revoke", ADMINS, revoke_user),
