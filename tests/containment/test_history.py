@@ -146,6 +146,16 @@ def test_undoing_a_move_does_not_destroy_what_it_cannot_put_back(store, tmp_path
     assert (root / "other").exists()
 
 
+@pytest.mark.parametrize("glob", ["**/.env", "./.env", "/.env", "{root}/.env"])
+def test_an_exclusion_holds_however_its_path_is_spelt(store, tmp_path, glob):
+    (tmp_path / "app").mkdir()
+    with call(store, tmp_path, exclude=(glob.format(root=tmp_path),)) as call_id:
+        for name in (".env", "app/.env"):
+            (tmp_path / name).write_text("secret")
+    left_out = [each["path"] for each in undo.describe(store.state_dir, call_id)["left_out"]]
+    assert left_out == [f"{tmp_path}/.env", f"{tmp_path}/app/.env"][: 1 + glob.startswith("**")]
+
+
 def test_an_edit_that_keeps_size_and_time_is_seen(store, tmp_path):
     (file := tmp_path / "file").write_text("one")
     status = file.stat()

@@ -74,7 +74,9 @@ class Scan:
         self._above, self._name = os.path.split(root)
         self._own = {os.path.relpath(path, self._above) for path in terms.own}
         names = [each.rstrip("/") for each in terms.exclude if "/" not in each.rstrip("/")]
-        paths = [each.strip("/") for each in terms.exclude if "/" in each.rstrip("/")]
+        paths = [os.path.normpath(each) for each in terms.exclude if "/" in each.rstrip("/")]
+        paths = [each.removeprefix(f"{root}/").lstrip("/") for each in paths]
+        paths += [each.replace("**/", "") for each in paths]  # It stands for no directory too.
         self._names, self._paths = (
             re.compile("|".join(map(fnmatch.translate, each)) or "(?!)") for each in (names, paths)
         )
