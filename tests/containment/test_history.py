@@ -156,6 +156,12 @@ def test_an_exclusion_holds_however_its_path_is_spelt(store, tmp_path, glob):
     assert left_out == [f"{tmp_path}/.env", f"{tmp_path}/app/.env"][: 1 + glob.startswith("**")]
 
 
+def test_closed_on_error_a_root_that_has_become_a_link_has_no_snapshot(store, tmp_path):
+    (root := tmp_path / "root").symlink_to(tmp_path)
+    with pytest.raises(SnapshotError, match=f"{root} has become a link"), call(store, root):
+        pass
+
+
 def test_an_edit_that_keeps_size_and_time_is_seen(store, tmp_path):
     (file := tmp_path / "file").write_text("one")
     status = file.stat()

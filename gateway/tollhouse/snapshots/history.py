@@ -13,7 +13,7 @@ from typing import Any
 from tollhouse.snapshots.locks import name_of
 from tollhouse.snapshots.objects import Objects, write_durably
 from tollhouse.snapshots.scan import EXCLUDED, OWN, SPECIAL, Entry, Scan, Tree, same
-from tollhouse.snapshots.terms import Terms
+from tollhouse.snapshots.terms import SnapshotError, Terms
 
 MAX_CALLS = 10_000  # Kept for one root.
 MAX_OMISSIONS = 200  # Named for one call.
@@ -110,6 +110,8 @@ class History:
         if not (self.folder / "root").exists():
             write_durably(self.folder / "root", os.fsencode(self.root))
         self.catch_up(terms)
+        if os.path.islink(self.root):  # The snapshots would hold the link, and none of what is written through it.
+            raise SnapshotError(f"{self.root} has become a link (name where it leads in `snapshot`)")
         self._keep(self.scan(terms, room=1))
         head = {"call_id": call_id, "server": server, "time": time.time(), "terms": asdict(terms)}
         write_durably(self.folder / "pending", json.dumps(head).encode())
