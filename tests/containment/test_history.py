@@ -162,6 +162,14 @@ def test_closed_on_error_a_root_that_has_become_a_link_has_no_snapshot(store, tm
         pass
 
 
+def test_a_secret_file_is_known_by_where_it_is_read_when_the_config_is_behind_a_link(tmp_path):
+    (tmp_path / "project/etc").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("project/etc")
+    text = "servers:\n  s: {command: x, env: {KEY: '${file:../token}'}, snapshot: [../project]}"
+    settings = load(tmp_path / "link/config.yaml", text.encode())
+    assert f"{tmp_path}/project/token" in settings.snapshot_terms["s"].own
+
+
 def test_an_edit_that_keeps_size_and_time_is_seen(store, tmp_path):
     (file := tmp_path / "file").write_text("one")
     status = file.stat()

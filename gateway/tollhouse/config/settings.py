@@ -60,7 +60,9 @@ class Settings:
     @cached_property
     def own_files(self) -> tuple[str, ...]:
         """What no sandbox shows and no snapshot holds: the config, the key, the state and each `${file:...}`."""
-        secrets = sorted({self.local_path(name) for name in references.files_named(self.document)})
+        # Spelt as they are opened: after a link, `..` does not lead where `local_path` takes it to.
+        names = references.files_named(self.document)
+        secrets = sorted({self.path.parent / os.path.expanduser(name) for name in names})
         return tuple(map(str, (self.path, self.key_file, self.state_dir, *secrets)))
 
     @cached_property
