@@ -170,6 +170,17 @@ def test_a_secret_file_is_known_by_where_it_is_read_when_the_config_is_behind_a_
     assert f"{tmp_path}/project/token" in settings.snapshot_terms["s"].own
 
 
+def test_it_names_a_missing_directory_above_the_root(store, tmp_path):
+    (root := tmp_path / "app/src").mkdir(parents=True)
+    with call(store, root) as call_id:
+        shutil.rmtree(root.parent)
+    with pytest.raises(SnapshotError, match=f"Nothing was undone: {root.parent} is gone"):
+        take_back(store, call_id)
+    root.parent.mkdir()
+    take_back(store, call_id)
+    assert root.is_dir()
+
+
 def test_an_edit_that_keeps_size_and_time_is_seen(store, tmp_path):
     (file := tmp_path / "file").write_text("one")
     status = file.stat()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from tollhouse.snapshots.history import Change
 from tollhouse.snapshots.objects import Objects
 from tollhouse.snapshots.scan import Entry, Tree, opened, same
+from tollhouse.snapshots.terms import SnapshotError
 
 
 def _is_dir(entry: Entry | None) -> bool:
@@ -39,11 +40,15 @@ class Restoration:
 
     def verify(self) -> None:
         """Read every copy that is needed, before anything is touched."""
+        if self.wanted and not os.path.isdir(self._above):
+            raise SnapshotError(f"{self._above} is gone, and no snapshot holds it. Make that directory, and undo again")
         for blob in {each.content for each in self.wanted.values() if each and each.kind != "dir"}:
             for _ in self._objects.read(blob):
                 pass
 
     def run(self) -> None:
+        if not self.wanted:
+            return
         folders = {os.path.dirname(path) for path in self.wanted}
         shut = {
             path: each
