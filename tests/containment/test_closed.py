@@ -106,6 +106,13 @@ def test_a_launcher_that_is_not_understood_does_not_run(line, fault):
         package_of(line.split())
 
 
+def test_lint_names_a_snapshot_root_that_does_not_exist(rig, tmp_path):
+    servers = {"s": {"url": "http://127.0.0.1:1/mcp", "snapshot": [tmp_path, "$HOME/project"]}}
+    findings = wire.loads(rig.gateway({"servers": servers}, start=False).cli("lint", "--json").stdout)["findings"]
+    [message] = [each["message"] for each in findings if each["code"] == "snapshot-root-missing"]
+    assert "/$HOME/project" in message
+
+
 def test_lint_agrees_with_the_sandbox_key(rig):
     sandboxes = {"none": False, "bare": True, "near": {"write": ["."]}, "far": {"write": ["project"]}}
     servers = {name: {"command": "x", "sandbox": sandbox} for name, sandbox in sandboxes.items()}

@@ -71,6 +71,7 @@ def _holds_secret(formats: Redactor, name: str, text: str) -> bool:
 def check_servers(inventory: Inventory) -> Iterator[Finding]:
     for offering in inventory.servers.values():
         yield from _labels(inventory, offering)
+        yield from _missing_roots(inventory.settings, offering.server)
         if offering.config.command is not None:
             yield from _process(inventory.settings.document, offering)
             yield from _beside_own_files(inventory.settings, offering)
@@ -89,6 +90,16 @@ def _labels(inventory: Inventory, offering: Offering) -> Iterator[Finding]:
         )
         fix = "Name a `pack`, or give each tool its `traits` under `tools`."
         yield found(document, where, "medium", "unlabelled-tools", message, fix)
+
+
+def _missing_roots(settings: Settings, server: str) -> Iterator[Finding]:
+    terms = settings.snapshot_terms.get(server)
+    for root in terms.roots if terms else ():
+        if not os.path.exists(root):
+            message = f"`{server}` snapshots {root}, which does not exist. Its writes elsewhere cannot be undone."
+            fix = "Correct the path, or make the directory. `~` is expanded, and variables are not."
+            where = "servers", server, "snapshot"
+            yield found(settings.document, where, "medium", "snapshot-root-missing", message, fix)
 
 
 def _beside_own_files(settings: Settings, offering: Offering) -> Iterator[Finding]:

@@ -25,6 +25,7 @@ CODES = {
     "unpinned-package": "A server is started from a package without an exact version",
     "unsandboxed-server": "A local server runs with all of the gateway's rights",
     "sandbox-beside-config": "A sandbox writes to the directory that holds the config or a key",
+    "snapshot-root-missing": "A path under `snapshot` does not exist",
     "literal-secret": "A secret is written in the config",
     "public-without-tls": "The gateway listens beyond loopback without TLS",
     "gateway-bypass": "A client reaches a server without the gateway",
