@@ -77,7 +77,7 @@ class StdioTransport(OneStream):
         super().__init__(listener, limit)
         self._command = command
         self._stdout, self._stderr = Lines(limit), Lines(MAX_STDERR_LINE)
-        self._stderr_ended = asyncio.Event()
+        self._stderr_ended, self._reaped = asyncio.Event(), asyncio.Event()
         self._keeper: subprocess.Popen[bytes] | None = None
         self._stdin: asyncio.WriteTransport | None = None
         self._lifeline: asyncio.WriteTransport | None = None
@@ -90,7 +90,13 @@ class StdioTransport(OneStream):
     async def open(self) -> None:
         await asyncio.shield(self._tasks.spawn(self._start()))
         if self.ended:
-            raise NotSent(self.ended)
+            raise await self._gone()
+
+    async def _gone(self) -> NotSent:
+        """A server that dies at its start is worth a moment's wait, to learn why."""
+        if self._keeper is not None and self.version is None:
+            await wait_for_event(self._reaped, 5)
+        return NotSent(self.ended or "has exited")
 
     async def _start(self) -> None:
         try:
@@ -178,6 +184,7 @@ class StdioTransport(OneStream):
                 break
             await asyncio.sleep(0.005)
         self.end(await self._fate())
+        self._reaped.set()
 
     async def _fate(self) -> str:
         return "closed its output" if self.status is None else f"exited with status {self.status}"
@@ -199,7 +206,7 @@ class StdioTransport(OneStream):
 
     async def send(self, message: Json) -> None:
         if self.ended or self._stdin is None or self._stdin.is_closing():
-            raise NotSent(self.ended or "has exited")
+            raise await self._gone()
         if self._stdin.get_write_buffer_size() > MAX_UNREAD:
             raise NotSent("is not reading its input")
         self._stdin.write(jsonio.dumps(message) + b"\n")
