@@ -178,7 +178,11 @@ class Plan:
 
     def gap(self, scope: Scope, facts: Facts, decision: Decision) -> str | None:
         """Why a grant of this scope does not cover the call, as a clause. None if it does."""
-        return scope.gap(self._call(facts), decision, self._setting.taint)
+        reading = (
+            rule for rule in self._conditional if any("tainted" in c.outline.variables for c, _ in rule.conditions)
+        )
+        for_taint = not {"taint", *(rule.match.rule for rule in reading)}.isdisjoint(decision.asks)
+        return scope.gap(self._call(facts), decision, self._setting.taint, for_taint=for_taint)
 
     def file_to_show(self, facts: Facts) -> str | None:
         return file_to_show(self._call(facts), self._setting.workspaces, self._setting.landmarks)

@@ -36,8 +36,8 @@ class Scope:
             if not path.startswith("/") or "*" in path or normalise(path) != path:
                 raise ValueError(f"`{path}` is not an absolute path without `*`, `..` or a final slash.")
 
-    def gap(self, call: Call, decision: Decision, taint: TaintPolicy) -> str | None:
-        """Why this call is not covered, as a clause. None if it is."""
+    def gap(self, call: Call, decision: Decision, taint: TaintPolicy, *, for_taint: bool) -> str | None:
+        """Why this call is not covered, as a clause. None if it is. `for_taint`: taint is a reason to ask."""
         if decision.effect == "deny":
             return "policy denies it"
         if any(match.error and not match.shadow for match in decision.matches):
@@ -47,7 +47,7 @@ class Scope:
         if unseen := set(decision.asks) - {*self.asks, "taint"}:
             return f"the rule `{min(unseen)}` was not among the reasons to ask"
         try:
-            return self._out_of_bounds(call) or (self._taint_gap(call, taint) if "taint" in decision.asks else None)
+            return self._out_of_bounds(call) or (self._taint_gap(call, taint) if for_taint else None)
         except Unjudgeable as error:
             return str(error)
 
@@ -57,7 +57,7 @@ class Scope:
             if not places or not trusts_all(Destinations(self.destinations), places):
                 return "it does not go only to the destinations named"
         if self.paths:
-            bounds = Workspaces(dict.fromkeys(self.paths, frozenset(ACCESSES)), self.paths)
+            bounds = Workspaces(dict.fromkeys(self.paths, frozenset(ACCESSES)), self.paths if call.tool.local else {})
             if not call.touches() or bounds.violated(call):
                 return "it does not stay within the paths named"
         if self.commands:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from tollhouse.approvals import diff, files
 from tollhouse.approvals.queue import may_decide
-from tollhouse_policies import Agent, Facts, Labels, Policy, PolicyError, Rule, Tool, narrowest
+from tollhouse_policies import Agent, Facts, Labels, Policy, PolicyError, Rule, Scope, Tool, narrowest
 
 texts = st.text("ab\n\r", max_size=40)
 
@@ -71,6 +71,15 @@ def test_a_rule_never_makes_approval_easier():
         "lee",
     ]
     assert needed({"ask": "*"}, {"approvers": "lee", "shadow": True}) == ["any approver"]
+
+
+def test_a_grant_takes_a_rule_about_taint_for_taint():
+    rule = Rule(name="wary", effect="ask", when="tainted")
+    policy = Policy({"a": Agent(allow="*")}, [rule], base_dir="/", home="/home/a")
+    plan = policy.plan("a", Tool("s", "t", "s__t", "tool", Labels(frozenset({"write"}), True, destinations=("to",))))
+    decision = plan.decide(facts := Facts({"to": "a@b.test"}, tainted=True))
+    assert "untrusted content" in plan.gap(Scope(["wary"]), facts, decision)
+    assert plan.gap(Scope(["wary"], ["a@b.test"]), facts, decision) is None
 
 
 def test_a_group_counts_its_approvers_and_nobody_else():

@@ -75,6 +75,7 @@ async def _queue_page(visit: Visit, linked: Json | None, missing: str | None = N
     items, counts = await gateway.store.fetch(read)
     items = [linked, *(item for item in items if item["id"] != linked["id"])] if linked else items
     values = {"items": items, "counts": counts, "view": status, "linked": linked and linked["id"], "missing": missing}
+    values |= {"everyones": person is None}
     values |= {"config_error": gateway.reloader.error, "editing": False, "present": partial(_card, person_of(visit))}
     return await asyncio.to_thread(partial(render, visit, "queue.html", 404 if missing else 200, **values))
 

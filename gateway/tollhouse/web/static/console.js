@@ -101,7 +101,7 @@ async function sync({ cards: current, counts, now }) {
 
 // A notification can show on a locked screen, so it names the agent and the tool, and no argument.
 function announce(arrived, count) {
-  if (window.Notification?.permission !== "granted" || localStorage.getItem("muted") || document.hasFocus()) return;
+  if (!showNotify() || document.hasFocus()) return;
   const [card] = arrived;
   const body = arrived.length === 1 ? card.querySelector("h2").textContent.replace(/\s+/g, " ") : `${count} waiting`;
   try {
@@ -113,7 +113,8 @@ function announce(arrived, count) {
 }
 
 function showNotify() {
-  const permission = window.Notification?.permission ?? "denied";
+  // Nobody is notified of calls that others decide.
+  const permission = (cards.dataset.all === "false" && window.Notification?.permission) || "denied";
   const on = permission === "granted" && !localStorage.getItem("muted");
   notify.hidden = permission === "denied";
   notify.textContent = on ? "Stop notifying me" : "Notify me of new cards";
@@ -252,7 +253,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 function connect() {
-  const query = new URLSearchParams({ status: cards.dataset.view, all: new URLSearchParams(location.search).get("all") ?? "false" });
+  const query = new URLSearchParams({ status: cards.dataset.view, all: cards.dataset.all });
   const events = new EventSource(`${base}/console/events?${query}`);
   events.onmessage = ({ data }) => { syncing = syncing.then(() => sync(JSON.parse(data))).catch(() => {}); };
   events.onerror = () => {
