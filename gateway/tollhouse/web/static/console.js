@@ -190,7 +190,7 @@ async function decide(card, verb, fields, edit) {
     if (error.status === 409) await refresh(card);
     throw error;
   }
-  await (card.querySelector(".editor") ? replace(card).catch(() => refresh(card)) : refresh(card));
+  await (card.querySelector(".editor, .drawer:not([hidden])") ? replace(card).catch(() => refresh(card)) : refresh(card));
 }
 
 function toggle(card, button) {
