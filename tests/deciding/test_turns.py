@@ -1,0 +1,39 @@
+"""A write to a server with `snapshot` is admitted first, and then waits its turn. Much can happen meanwhile."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.deciding.kit import ask, call, mine
+
+
+@pytest.fixture(scope="module", autouse=True)
+def snapshots(site):
+    config = site.config()
+    config["servers"]["m"]["snapshot"] = [str(site.work)]
+    assert site.gateway.rewrite(config)["error"] is None
+
+
+@contextmanager
+def earlier_write(site):
+    client, count = site.client("mailer"), len(site.mock.calls("script"))
+    running = client.start_call("m__script", {"steps": [{"wait": client.user}]})
+    site.mock.wait_calls(count + 1, "script")
+    try:
+        yield
+    finally:
+        site.mock.release(client.user)
+    assert running.outcome == "ok"
+
+
+def test_an_approved_write_is_not_sent_if_the_write_before_it_changed_its_file(site):
+    client, file = site.client(), site.work / "notes.txt"
+    file.write_text("as reviewed")
+    site.approve(id := ask(client, "write_file", path=str(file), content="new"))
+    with earlier_write(site):
+        waiting = client.start_call("m__write_file", mine(client, path=str(file), content="new"))
+        client.records("call.started")
+        file.write_text("never reviewed")
+    assert (waiting.outcome, site.reached(client)) == ("unavailable", [])
+    again = call(client, "write_file", path=str(file), content="new")
+    assert (again.outcome, site.item(id)["status"]) == ("pending", "void")
