@@ -37,3 +37,15 @@ def test_an_approved_write_is_not_sent_if_the_write_before_it_changed_its_file(s
     assert (waiting.outcome, site.reached(client)) == ("unavailable", [])
     again = call(client, "write_file", path=str(file), content="new")
     assert (again.outcome, site.item(id)["status"]) == ("pending", "void")
+
+
+def test_a_stop_voids_the_approval_of_a_write_that_was_waiting_its_turn(site):
+    client = site.client()
+    site.approve(id := ask(client))
+    with earlier_write(site):
+        waiting = client.start_call("m__write", mine(client))
+        client.records("call.started")
+        site.gateway.api("POST", "/api/v1/stop", {"user": client.user})
+        assert (waiting.outcome, waiting.decision.get("may_have_run")) == ("stopped", None)
+    site.gateway.api("POST", "/api/v1/resume", {})
+    assert (call(client).outcome, site.item(id)["status"], site.reached(client)) == ("pending", "void", [])

@@ -117,6 +117,8 @@ def settle(tx: Transaction, ticket: Ticket, outcome: str, sent: bool, fields: Js
         ledger.conclude(tx, ticket.approval_id, ticket.call_id, outcome)
     elif ticket.approval_id:
         ledger.give_back(tx, ticket.approval_id, ticket.call_id)
+        if outcome == "stopped":  # The stop passed it over as `used`.
+            ledger.end(tx, ticket.approval_id, "void", "The call was stopped before it was sent.")
     record(tx, "call.finished", {**ticket.fields, "outcome": outcome, "cost": ticket.cost if sent else 0, **fields})
 
 
