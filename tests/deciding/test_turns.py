@@ -11,6 +11,7 @@ from tests.deciding.kit import ask, call, mine
 def snapshots(site):
     config = site.config()
     config["servers"]["m"]["snapshot"] = [str(site.work)]
+    config["servers"]["m"]["tools"]["shell"]["traits"].append("untrusted")
     assert site.gateway.rewrite(config)["error"] is None
 
 
@@ -49,3 +50,12 @@ def test_a_stop_voids_the_approval_of_a_write_that_was_waiting_its_turn(site):
         assert (waiting.outcome, waiting.decision.get("may_have_run")) == ("stopped", None)
     site.gateway.api("POST", "/api/v1/resume", {})
     assert (call(client).outcome, site.item(id)["status"], site.reached(client)) == ("pending", "void", [])
+
+
+def test_a_write_is_not_refused_for_the_taint_that_it_causes_itself(site):
+    client = site.client("mailer")
+    with earlier_write(site):
+        waiting = client.start_call("m__shell", mine(client, command="make"))
+        client.records("taint.started")
+    assert waiting.outcome == "ok", waiting.text
+    assert call(client, "shell", command="make test").outcome == "pending"

@@ -78,7 +78,9 @@ class Containment:
     async def _judge_again(self, call: Call) -> None:
         """The call has waited its turn since it was admitted, and the writes before it may have moved its paths."""
         assert call.decision is not None
-        decision = await self._pipeline.judge.decide(call, self._pipeline.confirm_target(call))
+        route = self._pipeline.confirm_target(call)
+        # Its own admission may have tainted its agent, who has read nothing of it yet.
+        decision = await self._pipeline.judge.decide(call, route, same_taint=call.decision.taints)
         if decision.effect == "deny":
             raise refusal.denied(decision.rule, decision.reason)
         # By now the loop breaker has counted this very call.

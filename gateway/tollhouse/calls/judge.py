@@ -66,15 +66,16 @@ class Judge:
             raise Refusal("limited", sentence, rule="backlog", retry_after=1)
         return decision
 
-    async def decide(self, call: Call, route: Route) -> Decision:
+    async def decide(self, call: Call, route: Route, *, same_taint: bool = False) -> Decision:
         plan, owner = route.plan, call.caller.owner
         facts = Facts(call.arguments, call.caller.user)
         if paths := plan.paths(call.arguments):
             facts.resolved = await asyncio.to_thread(resolve_paths, paths)
         facts.now = time.time()
-        known = self._taints.known
-        facts.tainted = call.tainted = known.until.get(owner, 0) > facts.now
-        call.taint_version = known.version
+        if not same_taint:
+            known = self._taints.known
+            call.tainted, call.taint_version = known.until.get(owner, 0) > facts.now, known.version
+        facts.tainted = call.tainted
         if plan.counts_repeats and (streak := self._streaks.get(owner)) and streak[0] == call.key:
             facts.repeats = streak[1]
         # A long command or query can take the policy a good part of a second, and other calls must not wait for that.
