@@ -111,6 +111,18 @@ def test_an_edit_is_judged_again_when_it_is_about_to_run(site, rewrite, effect, 
     assert [item["arguments"] for item in client.approvals()] == ([mine(client, n=1)] if effect == "ask" else [])
 
 
+@pytest.mark.parametrize(("answer", "outcome"), [("edit", "ok"), ("reject", "rejected")])
+def test_a_persons_answer_binds_the_repeat_even_once_the_reason_to_ask_is_gone(site, answer, outcome):
+    client = site.client("mailer")
+    call(client, "inbox")
+    id, edit = ask(client, "send", to="eve@example.com"), mine(client, to="ann@example.com")
+    assert (site.approve(id, arguments=edit) if answer == "edit" else site.reject(id)).status == 200
+    site.gateway.cli("taint", "clear", "--agent", "mailer", "--user", client.user)
+    assert call(client, "send", to="bob@example.com").outcome == "ok"
+    assert call(client, "send", to="eve@example.com").outcome == outcome
+    assert site.reached(client)[2:] == ([edit] if answer == "edit" else [])
+
+
 def test_the_terminal_edits_and_the_edit_is_stored_encrypted_and_survives_a_new_key(site):
     client, gateway = site.client(), site.gateway
     id, edit = ask(client, "pay", amount=5), mine(client, amount=4, password="typed by a person")

@@ -114,8 +114,7 @@ def end(tx: Transaction, id: str, status: str, reason: str | None = None) -> App
 
 def close(tx: Transaction, id: str) -> None:
     """From now on the same call needs a new approval."""
-    done = approvals.c.status.not_in(LIVE)
-    tx.db.execute(update(approvals).where(approvals.c.id == id, done).values(open_key=None))
+    _move(tx, id, approvals.c.status.not_in(LIVE), approvals.c.open_key.is_not(None), open_key=None)
 
 
 def join(
@@ -181,10 +180,10 @@ def _last_run(tx: Transaction, request: Request) -> Json | None:
     return {"call_id": row.call_id, "ago": max(round(tx.now - row.used), 0)} if row else None
 
 
-def is_open(tx: Transaction, call_key: str) -> bool:
-    """Whether an approval answers this call: a rejection, say, or one that is yet to be used."""
+def open_for(tx: Transaction, call_key: str) -> Approval | None:
+    """The approval that answers this call: a rejection, say, or one that is yet to be used."""
     current = (approvals.c.expires > tx.now) | (approvals.c.status == "used")
-    return find(tx.db, approvals.c.open_key == call_key, current) is not None
+    return find(tx.db, approvals.c.open_key == call_key, current)
 
 
 def is_void(tx: Transaction, id: str) -> bool:

@@ -15,6 +15,8 @@ class Waiting:
         """`on_decided` hears the status and the wait, in seconds, of each approval that stops being pending."""
         #: Set and replaced at every change to the queue.
         self.changed = asyncio.Event()
+        #: The calls that an approval may answer, so that no other call has to ask the store.
+        self.open_keys: set[str] = set()
         self._store = store
         self._on_decided = on_decided
         self._waiters: dict[str, set[asyncio.Event]] = {}
@@ -41,9 +43,11 @@ class Waiting:
 
     async def refresh(self, version: int) -> None:
         row = approvals.c
-        news = row.status == "pending" if self._version is None else row.changed > self._version
-        query = select(row.id, row.call_key, row.status, row.created, row.decided, row.expires).where(news)
-        for id, key, status, created, decided, expires in await self._store.fetch(lambda db: db.execute(query).all()):
+        news = row.open_key.is_not(None) if self._version is None else row.changed > self._version
+        columns = row.id, row.call_key, row.open_key, row.status, row.created, row.decided, row.expires
+        rows = await self._store.fetch(lambda db: db.execute(select(*columns).where(news).order_by(row.changed)).all())
+        for id, key, is_open, status, created, decided, expires in rows:
+            (self.open_keys.add if is_open else self.open_keys.discard)(key)
             if status == "pending":
                 self._pending.add(id)
                 continue

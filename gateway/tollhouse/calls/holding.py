@@ -39,6 +39,13 @@ class Holding:
         self._key, self.base_url = key, base_url
         self._ran: dict[str, tuple[str, float]] = {}
 
+    async def was_answered(self, call: Call) -> bool:
+        """Whether a person has decided this very call. That binds even if the reason to ask, taint say, is gone."""
+        if not self._waiting.open_keys or (key := call.key) not in self._waiting.open_keys:
+            return False
+        approval = await self._writer.submit(lambda tx: ledger.open_for(tx, key))
+        return approval is not None and approval.status != "pending"
+
     async def is_cleared(self, call: Call) -> bool:
         """Whether the call, as it has just been judged, has an approval that still holds, or else a grant."""
         if approval := call.approval:
@@ -63,7 +70,7 @@ class Holding:
         def held(tx: Transaction) -> list[Grant]:
             # What a person said about this very call, a rejection or an edit, goes before any grant.
             found = grants.held_by(tx, call.caller.owner, route.target.tool.exposed)
-            return [] if found and ledger.is_open(tx, key) else found
+            return [] if found and ledger.open_for(tx, key) else found
 
         audience = Audience(route.plan.approvers(decision), call.caller.user)
         fitting = [each for each in await self._writer.submit(held) if each.fingerprint == route.target.fingerprint]

@@ -85,7 +85,8 @@ class Pipeline:
 
             # A call that has waited for an approval uses it even if it is no longer needed: it runs at most once.
             call.grant = None
-            if (decision.effect == "ask" or call.approval_id) and not await self.holding.is_cleared(call):
+            held = decision.effect == "ask" or call.approval_id or await self.holding.was_answered(call)
+            if held and not await self.holding.is_cleared(call):
                 await self._hold(call, began)
                 continue
 
