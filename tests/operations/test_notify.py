@@ -100,7 +100,9 @@ def test_people_hear_only_of_what_they_may_decide(rig, receiver):
     channels = [receiver.hook(name, person=name) for name in ("ann", "bob")]
     channels += [receiver.hook("leads", groups="leads"), receiver.hook("uma", person="uma", role="user")]
     agents = {"coder": {"ask": ["*"], "approvers": {"people": ["ann"], "groups": ["leads"]}}, "writer": {"ask": ["*"]}}
-    gateway = rig.gateway(config(rig.mock(), *channels) | {"agents": agents, "approvals": {"hold": "0s"}})
+    rules = [{"name": "legal", "when": "has(args.contract)", "effect": "ask", "approvers": ["bob"]}]
+    more = {"agents": agents, "rules": rules, "approvals": {"hold": "0s"}}
+    gateway = rig.gateway(config(rig.mock(), *channels) | more)
     for agent in agents:
         assert gateway.client(agent, "legacy").call("m__write").outcome == "pending"
 
@@ -109,6 +111,11 @@ def test_people_hear_only_of_what_they_may_decide(rig, receiver):
 
     eventually(lambda: all("writer" in heard()[name] for name in ("ann", "bob", "leads")))
     assert heard() == {"ann": ["coder", "writer"], "bob": ["writer"], "leads": ["coder", "writer"], "uma": []}
+
+    ann = gateway.token(approver="ann")
+    [card, _] = gateway.api("GET", "/api/v1/approvals", token=ann).json()["items"]
+    assert gateway.approve(card, token=ann, arguments={"contract": 1}).json()["status"] == "pending"
+    eventually(lambda: heard()["bob"] == ["writer", "coder"])
 
 
 def test_changed_pins_make_one_notice_for_a_server_and_none_for_an_approvers_channel(rig, receiver):

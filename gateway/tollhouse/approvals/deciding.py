@@ -151,6 +151,8 @@ class Deciding:
         if self._edit:
             approval = ledger.edit(tx, actor, approval, self._edit, self._queue.key)
         status = ledger.vote(tx, actor, approval, self._person, note).status
+        if self._edit and status == "pending":
+            ledger.ask_again(tx, approval)
         self.result = {"status": status, "call_id": None, "outcome": None}
         return grants.give(tx, actor, approval, self._person, self._wish) if self._wish else None
 

@@ -12,6 +12,7 @@ from tollhouse.audit.actor import Actor
 from tollhouse.audit.chain import record
 from tollhouse.config.model import ApprovalsConfig
 from tollhouse.errors import Conflict
+from tollhouse.notify import outbox
 from tollhouse.secrets.keys import MasterKey
 from tollhouse.store.schema import approvals
 from tollhouse.store.transaction import Transaction
@@ -225,6 +226,12 @@ def edit(tx: Transaction, actor: Actor, approval: Approval, new: Edit, key: Mast
     fields = {"cleared_votes": approval.voters, "cost": new.terms["cost"], "asks": new.terms["asks"], **new.fields}
     record(tx, "approval.edited", _by(actor, edited) | fields, new.recorded)
     return edited
+
+
+def ask_again(tx: Transaction, edited: Approval) -> None:
+    """Call people to an edited card: those whose votes it cleared, and those who had no say before."""
+    facts = {name: edited.terms[name] for name in ("server", "rule", "cost", "approvers")}
+    outbox.add(tx, "approval.requested", edited.fields | facts | {"expires": timestamp(edited.expires)})
 
 
 def vote(tx: Transaction, actor: Actor, approval: Approval, person: Decider, note: str | None) -> Approval:
