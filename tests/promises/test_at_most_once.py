@@ -127,6 +127,21 @@ def test_at_most_once_tells_an_undelivered_outcome_once(rig, gateway, mock):
     assert client.reached(mock) == [arguments]
 
 
+def test_at_most_once_tells_an_outcome_that_was_lost_with_its_batch(rig, gateway, mock):
+    client = connect(rig, gateway, "coder", "2025-03-26")
+    quick, slow = ({"by": client.user, "n": n} for n in (1, 2))
+    calls = [client.envelope("tools/call", {"name": "m__script", "arguments": each}) for each in (quick, slow)]
+    batch = client.http("POST", calls)
+    gateway.approve(next(item for item in client.wait_pending(2) if item["arguments"] == quick))
+    client.records("call.finished")
+    batch.close()
+    client.records("call.refused")
+    repeat = client.start_call("m__script", quick)
+    eventually(lambda: len(client.approvals()) == 2 or len(client.records("call.refused")) == 2)
+    assert [item["arguments"] for item in client.approvals()] == [slow]
+    assert (repeat.outcome, client.reached(mock)) == ("duplicate", [quick])
+
+
 def test_at_most_once_tells_that_a_cancelled_call_may_have_run(rig, gateway, mock, era):
     client = connect(rig, gateway, "coder", era)
     arguments = {"by": client.user, "steps": [{"hang": True}]}

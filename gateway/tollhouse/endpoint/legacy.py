@@ -1,6 +1,7 @@
 """The four revisions that begin with `initialize`. The gateway answers the handshake itself."""
 
 import asyncio
+import logging
 from collections.abc import Hashable
 
 from tollhouse.calls.call import Call
@@ -17,6 +18,7 @@ from tollhouse.servers.server import GATEWAY
 from tollhouse_adapters import jsonio, wire
 from tollhouse_adapters.jsonio import Json
 
+log = logging.getLogger("tollhouse")
 WITH_BATCHES = "2025-03-26"  # Also what a request without a version header is taken to speak.
 MAX_BATCH = 100
 MAX_GREETING = 16 * 2**10  # Bytes of a client's capabilities and info, which its session keeps.
@@ -58,7 +60,8 @@ class Legacy:
             raise Rejected(wire.INVALID_REQUEST, f"A batch is 1 to {MAX_BATCH} JSON-RPC messages.", 400)
         if any(message.get("method") == "initialize" for message in batch):
             raise Rejected(wire.INVALID_REQUEST, "`initialize` cannot be part of a batch.", 400)
-        parts = [Part(reply) for _ in batch]
+        sent = asyncio.Event()
+        parts = [Part(reply, sent) for _ in batch]
 
         def gone() -> None:
             for part in parts:
@@ -70,11 +73,23 @@ class Legacy:
                 await self.handle(caller, address, headers, part, message)
             except Rejected as rejected:
                 part.message = wire.response(message.get("id"), rejected.body)
+            except Exception:
+                log.exception("a request in a batch failed")
+                part.message = wire.response(message.get("id"), wire.error(wire.INTERNAL_ERROR, "The gateway failed."))
+            finally:
+                part.ready.set()
+
+        async def answer() -> None:
+            try:
+                for part in parts:
+                    await part.ready.wait()
+                answers = [part.message for part in parts if part.message]
+                await reply.finish(answers or None, 200 if answers else 202)
+            finally:
+                sent.set()
 
         reply.on_gone = gone
-        await asyncio.gather(*map(one, parts, batch))
-        answers = [part.message for part in parts if part.message]
-        await reply.finish(answers or None, 200 if answers else 202)
+        await asyncio.gather(*map(one, parts, batch), answer())
 
     def _take_note(self, caller: Caller, session: Session | None, message: Json) -> None:
         method, id = message.get("method"), wire.member(message, "params").get("requestId")

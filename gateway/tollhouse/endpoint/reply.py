@@ -180,8 +180,10 @@ class Reply:
 class Part(Reply):
     """One request's share of the reply to a batch."""
 
-    def __init__(self, whole: Reply) -> None:
+    def __init__(self, whole: Reply, sent: asyncio.Event) -> None:
+        """`sent` is set once the whole has been sent, or cannot be."""
         self.message: Any = None
+        self.ready, self._sent = asyncio.Event(), sent
         self.gone, self.on_gone, self.can_stream, self.headers = False, None, whole.can_stream, whole.headers
         self._whole = whole
 
@@ -200,6 +202,8 @@ class Part(Reply):
 
     async def finish(self, message: Any, status: int = 200) -> bool:
         self.message = message
+        self.ready.set()
+        await self._sent.wait()
         return not self._whole.gone
 
     async def ended(self) -> None:
