@@ -62,6 +62,7 @@ MISTAKES = [
     (LIMIT + "    calls: 5\n    spend:\n    per: day", 5, "has no value"),
     (LIMIT + "    concurrent: 1\n    agents:\n    # - coder", 5, "has no value"),
     ("version: 1\nstate_dir:", 2, "has no value"),
+    ("servers:\n  s:\n    command: x\n    sandbox:\n      memory:", 5, "has no value"),
     ("listen: 8750", 1, "must be HOST:PORT"),
     ("listen: 0.0.0.0:8750", 1, "needs `public_url`"),
     ("public_url: gw.example.com", 1, "starts with http:// or https://"),

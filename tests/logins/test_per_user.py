@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 def gateway(module_rig, module_protected):
     server = {"url": module_protected.url, "oauth": {"per": "user"}}
     agents = {"helper": {"allow": ["s__*"]}, "narrow": {"allow": ["s__whoami"]}, "none": {}}
+    agents["reader"] = {"allow": ["s:read"]}
     return module_rig.gateway({"servers": {"s": server}, "agents": agents})
 
 
@@ -89,7 +90,8 @@ def test_only_the_named_user_can_start_or_finish_the_login(gateway, protected, a
     gateway.cli("servers", "logout", "s", "--user", "bob")
 
 
-def test_an_agent_that_is_granted_nothing_gets_no_link(agent_of):
+def test_an_agent_gets_the_link_only_if_it_is_granted_something(agent_of):
+    assert "user=cat" in link_in(agent_of("cat", "reader").call("s__connect"))
     client = agent_of("cat", "none")
     assert client.tools() == {}
     assert client.call("s__connect").error["code"] == -32602

@@ -231,7 +231,7 @@ def test_one_command_ends_all_that_a_user_holds(site, ann):
         lambda tx: [tx.put(schema.logins, server=f"m:user:{name}", **connected) for name in ("joe", "ann")]
     )
     ended = json.loads(site.gateway.cli("user", "revoke", "joe", "--json").stdout)
-    assert ended == {"user": "joe", "tokens": 6, "consents": 2, "clients": 1, "servers": 1}
+    assert ended == {"user": "joe", "tokens": 6, "consents": 2, "clients": 1, "servers": 1, "approvals": 0}
     assert not any(site.reaches(token) for token in (held["access_token"], static, robots))
     assert app.refresh(held).status == app.redeem(code).status == 400
     assert robot.post("token", grant_type="client_credentials").status == 401

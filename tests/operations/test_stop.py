@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.processes import alive
+from tests.support.state import mint
 from tests.support.waiting import eventually
 
 
@@ -120,3 +121,20 @@ def test_a_stop_voids_an_approval_that_was_given_and_not_yet_used(gateway, mocks
 def test_a_stop_that_is_unclear_stops_nothing_and_says_so(gateway, body, cause):
     assert cause in gateway.api("POST", "/api/v1/stop", body).json()["error"]
     assert gateway.api("GET", "/api/v1/stops").json()["items"] == []
+
+
+def test_revoking_a_person_voids_what_they_approved_and_what_was_asked_for_them(rig, gateway, mocks):
+    _, token = mint(gateway, "agent", "coder", user="lee")
+    rig.client(gateway.mcp_url, token).start_call("two__write", {"text": "for lee"})
+    gone = gateway.client("writer").start_call("two__write", {"text": "by lee"})
+    by_lee = next(each for each in gateway.wait_pending(2) if each["agent"] == "writer")
+    gone.close()
+    eventually(lambda: gateway.metrics().total("tollhouse_calls_active") == 1)
+    gateway.approve(by_lee, token=gateway.token(approver="lee"))
+
+    assert gateway.api("POST", "/api/v1/users/revoke", {"user": "lee"}).json()["approvals"] == 2
+    again = gateway.client("writer").start_call("two__write", {"text": "by lee"})
+    eventually(lambda: [each["agent"] for each in gateway.approvals()] == ["writer"])
+    gateway.reject(gateway.approvals()[0])
+    assert again.outcome == "rejected"
+    assert not [call for call in mocks["two"].calls() if "lee" in str(call.arguments)]

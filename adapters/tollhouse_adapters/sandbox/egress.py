@@ -51,6 +51,11 @@ class Refused:
         why = "is not listed" if self.reason == "unlisted" else "has no public address"
         return f"{self.host} {why}: to allow it, add `{self.entry}` to `sandbox.network`"
 
+    @property
+    def public_advice(self) -> str:
+        """For servers and agents. The address of a private name is for the operator alone."""
+        return self.advice if self.reason == "unlisted" else f"{self.host} has no public address"
+
 
 class _Failed(Exception):
     def __init__(self, status: str, sentence: str) -> None:
@@ -169,9 +174,7 @@ class Egress:
 
     def _refuse(self, refused: Refused) -> _Failed:
         self._on_refusal(refused)
-        # The address of a private name is for the operator alone.
-        sentence = refused.advice if refused.reason == "unlisted" else f"{refused.host} has no public address"
-        return _Failed("403 Forbidden", sentence)
+        return _Failed("403 Forbidden", refused.public_advice)
 
     async def close(self) -> None:
         servers, self._servers = self._servers, []

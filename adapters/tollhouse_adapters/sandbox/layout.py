@@ -138,7 +138,7 @@ class Layout:
             path = os.path.join(folder, name)
             if os.path.islink(path):
                 self._links[path] = os.readlink(path)
-            elif path not in self._hidden and not (name.lstrip(".#").startswith(own) and os.path.isfile(path)):
+            elif path not in self._hidden and not (_is_copy(name, own) and os.path.isfile(path)):
                 self.mounts.setdefault(path, Mount(kind))  # Backups and swap files stay out with their original.
 
     def _cover(self) -> None:
@@ -188,3 +188,9 @@ class Layout:
             "a moment later: move it elsewhere.",
         }
         return [said[mount.kind].format(path) for path, mount in sorted(self.mounts.items()) if mount.kind in said]
+
+
+def _is_copy(name: str, originals: Iterable[str]) -> bool:
+    """Whether this is how an editor names a backup of one: `.token.swp` and `token~`, but not `tokenizer.py`."""
+    name = name.lstrip(".#")
+    return any(name.startswith(each) and not name[len(each) :][:1].isalpha() for each in originals)

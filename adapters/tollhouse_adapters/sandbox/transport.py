@@ -171,7 +171,7 @@ class ConfinedTransport(StdioTransport):
         said, command = list(self._said), self._command
         if self.status and (fault := hints.setup_fault(said)):
             return f"was ended by its sandbox: {fault}" if self.version else f"could not run in its sandbox: {fault}"
-        advice = [self._refusal.advice] if self._refusal else []
+        advice = [self._refusal.public_advice] if self._refusal else []
         if self._layout and self.version is None and not self._into:
             advice += await asyncio.to_thread(
                 hints.missing, self._layout, said, command.argv[1:], command.cwd, self._script

@@ -109,8 +109,19 @@ def end(tx: Transaction, id: str, status: str, reason: str | None = None) -> App
     """Make a live approval `expired` or `void`."""
     why = {"note": jsonio.dumps(reason).decode()} if reason else {}
     if ended := _move(tx, id, approvals.c.status.in_(LIVE), status=status, open_key=None, **why):
-        record(tx, f"approval.{status}", ended.fields | ({"reason": reason} if reason else {}))
+        fields = {**ended.fields, "approvers": ended.terms["approvers"]}
+        record(tx, f"approval.{status}", fields | ({"reason": reason} if reason else {}))
     return ended
+
+
+def void_involving(tx: Transaction, person: str) -> int:
+    """Void the live approvals of calls that are made for this person, or for which they have voted."""
+    tx.hold("approvals")
+    live = map(Approval.of, tx.db.execute(select(*SUMMARY).where(approvals.c.status.in_(LIVE))).all())
+    theirs = [each.id for each in live if person in (each.user, each.approver, *each.voters)]
+    for id in theirs:
+        end(tx, id, "void", f"The access of {person} was revoked.")
+    return len(theirs)
 
 
 def close(tx: Transaction, id: str) -> None:

@@ -86,7 +86,6 @@ class Containment:
         # By now the loop breaker has counted this very call.
         if set(decision.asks) - {"loop", *call.decision.asks}:
             raise refusal.unavailable("it came to need approval while it waited for an earlier write", 0)
-        await self._pipeline.holding.confirm(call)
 
         def job(tx: Transaction) -> bool:
             self._pipeline.records.stops.check(call, tx)

@@ -17,6 +17,7 @@ from tollhouse.calls.refusal import ComeBack, Refusal
 from tollhouse.config.model import Config
 from tollhouse.grants import ledger as grants
 from tollhouse.grants.ledger import Grant
+from tollhouse.identity import tokens
 from tollhouse.secrets.keys import MasterKey
 from tollhouse.store.transaction import Transaction
 from tollhouse.store.writer import Writer
@@ -124,7 +125,10 @@ class Holding:
         known = call.approval_id
 
         def job(tx: Transaction) -> tuple[bool, Approval | None]:
-            self._records.stops.check(call, tx)  # Or a call that a stop has just woken would ask anew.
+            # Or a call that a stop or a revocation has just woken would ask anew.
+            self._records.stops.check(call, tx)
+            if not tokens.still_valid(tx, call.caller):
+                raise refusal.revoked()
             tx.hold("approvals")
             if again and known and ledger.is_void(tx, known):
                 return True, None

@@ -6,7 +6,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tollhouse.config.values import Name, Section, Text, Texts
 
-Event = Literal["approval.requested", "approval.decided", "approval.expired", "pin.changed", "login.lapsed"]
+Event = Literal[
+    "approval.requested", "approval.decided", "approval.expired", "approval.void", "pin.changed", "login.lapsed"
+]
 EVENTS: tuple[Event, ...] = get_args(Event)
 Events = Annotated[tuple[Event, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 

@@ -150,6 +150,9 @@ def _check_blanks(parsed: Document) -> None:
     values: dict[Where, object] = {(key,): parsed.value[key] for key in _PLACES if key in parsed.value}
     for index, limit in enumerate(parsed.value.get("limits") or ()):
         values |= {("limits", index, key): value for key, value in limit.items()}
+    for name, server in (parsed.value.get("servers") or {}).items():
+        caps = server["sandbox"] if isinstance(server.get("sandbox"), dict) else {}
+        values |= {("servers", name, "sandbox", key): caps[key] for key in ("memory", "processes") if key in caps}
     for where, value in values.items():
         if value is None:
             raise parsed.error(where, "has no value. Give it one, or remove the key.")

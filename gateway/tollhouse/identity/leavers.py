@@ -2,6 +2,7 @@
 
 from sqlalchemy import delete
 
+from tollhouse.approvals.ledger import void_involving
 from tollhouse.audit.actor import Actor
 from tollhouse.identity import tokens
 from tollhouse.logins.stored import forget_user
@@ -21,6 +22,7 @@ def revoke_user(tx: Transaction, actor: Actor, user: str) -> Json:
         "consents": tokens.end_consents(tx, schema.consents.c.user == user),
         "clients": end_clients(tx, schema.clients.c.user == user),
         "servers": forget_user(tx, actor, user),
+        "approvals": void_involving(tx, user),
     }
     tx.db.execute(delete(schema.sign_ins).filter_by(user=user))
     tx.put(schema.revoked_users, user=user, at=tx.now)

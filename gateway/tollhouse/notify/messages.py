@@ -32,7 +32,7 @@ def _words(record: Json, base_url: str) -> tuple[str, str]:
     call, link = _plain(record["tool"]), f"{base_url}/approvals/{record['approval_id']}"
     if event == "approval.requested":
         return f"{who} wants to call {call}" + (f", which costs {record['cost']}" if record["cost"] else ""), link
-    return f"{record.get('status', 'expired').capitalize()}: {call} by {who}", link
+    return f"{record.get('status', event.partition('.')[2]).capitalize()}: {call} by {who}", link
 
 
 def compose(notice: Notice, base_url: str) -> Message:

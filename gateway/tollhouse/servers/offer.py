@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from tollhouse.config.model import ServerConfig
+from tollhouse.config.model import ServerConfig, ToolConfig
 from tollhouse.config.settings import Settings
 from tollhouse.limits.limit import Limit
 from tollhouse.servers import names, pins
@@ -17,6 +17,8 @@ from tollhouse_adapters import wire
 from tollhouse_adapters.jsonio import Json
 from tollhouse_adapters.servers.stdio import Command
 from tollhouse_policies import Plan, Tool, any_untrusted, like_namesake, read_labels
+
+_CONNECT = ToolConfig.model_validate({"traits": ["read"]})
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,8 @@ class Offer:
         self.capabilities = checked.listing.capabilities
         self.problems = list(checked.problems)
         config, way = self.config, launch.way
+        if launch.is_placeholder:  # So that an agent that may only read is offered the link too.
+            config = config.model_copy(update={"tools": {"connect": _CONNECT, **config.tools}})
         bases = names.path_bases(config, way.argv[1:], way.cwd) if isinstance(way, Command) else ()
 
         items = pins.items_of(checked)
