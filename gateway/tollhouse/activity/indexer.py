@@ -36,6 +36,8 @@ from tollhouse_adapters.jsonio import Json
 log = logging.getLogger("tollhouse")
 BATCH = 500  # Records. Calls that share its commit wait for it, so it is kept to a few milliseconds.
 PAUSE = 1.0
+BUSY = 0.25  # The share of a core above which the gateway has better things to do.
+MAX_BACKLOG = 20_000  # Records that may wait for a quieter moment.
 MAX_ARGUMENTS = 1000  # Characters of a call's arguments that are kept to list and search it by.
 _FIELD, _LINE = "\x1f", "\x1e"  # JSON holds neither.
 _NAMES = ", ".join(f'"{name}"' for name in COLUMNS)
@@ -167,16 +169,20 @@ class Indexer:
                 pass
 
     async def run(self) -> None:
+        pause = PAUSE
         while True:
-            await asyncio.sleep(PAUSE)
+            began, spent = time.monotonic(), time.process_time()
+            await asyncio.sleep(pause)
+            woke, pause = time.monotonic(), PAUSE
+            busy = time.process_time() - spent > BUSY * (woke - began)
             try:
-                while not self._writer.failing:
-                    began = time.monotonic()
-                    if not await self._step():
-                        break
-                    await asyncio.sleep(time.monotonic() - began)  # A backlog leaves half of the time to calls.
+                if self._writer.failing or not await self._step():
+                    continue
+                # A burst of calls is taken in once it is over. Even a long backlog leaves half of the time to calls.
+                if not busy or await self._store.fetch(behind) > MAX_BACKLOG:
+                    pause = time.monotonic() - woke
             except StoreError:
                 pass  # Others report it.
             except Exception:
                 log.exception("Activity cannot follow the audit log")
-                await asyncio.sleep(60)
+                pause = 60
