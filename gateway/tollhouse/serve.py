@@ -106,7 +106,9 @@ async def _run(gateway: Gateway, listener: socket.socket, started: Callable[[Gat
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())
-    gc.freeze()  # What start-up made lives for good, and need not be scanned again.
+    gc.collect()
+    gc.freeze()  # What is left of start-up lives for good, and need not be scanned again.
+    gc.set_threshold(5000)  # More than the calls in progress hold, so that they are seldom scanned.
     log.info("listening", extra={"url": f"{gateway.base_url}/mcp"})
 
     async def beside() -> None:

@@ -56,7 +56,7 @@ class Pipeline:
             link = await self._admit(call)
             ending = await self._forward(call, link)
         except Refusal as why:
-            ending = why
+            ending = why.with_traceback(None)  # Which leads back here, and would keep the call in memory.
         except asyncio.CancelledError:
             assert task is not None
             task.uncancel()

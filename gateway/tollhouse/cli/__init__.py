@@ -71,8 +71,7 @@ def _options(
 
 
 def main() -> None:
-    # Importing makes many objects and no garbage, and most of what a call makes is gone before it would be scanned.
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000)  # Importing makes many objects, and little garbage.
     atexit.register(gc.freeze)  # Nor need anything be scanned on the way out.
     try:
         app()

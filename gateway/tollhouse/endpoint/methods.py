@@ -1,5 +1,7 @@
 """The methods that both eras have: lists, served from memory, and calls, which go into the pipeline."""
 
+import weakref
+
 from tollhouse.calls.call import Call
 from tollhouse.calls.pipeline import Pipeline
 from tollhouse.endpoint.channel import ClientChannel, QuietChannel
@@ -51,8 +53,9 @@ def subject(method: str, params: Json) -> tuple[str, str, Json]:
 
 def new_call(request: Request, channel: ClientChannel) -> Call:
     kind, name, arguments = subject(request.method, request.params)
-    channel.call = Call(request.caller, request.address, channel, request.method, request.params, kind, name, arguments)
-    return channel.call
+    call = Call(request.caller, request.address, channel, request.method, request.params, kind, name, arguments)
+    channel.call = weakref.proxy(call)  # A cycle would keep every call's arguments until the collector next ran.
+    return call
 
 
 async def current_view(pipeline: Pipeline, request: Request) -> View:
@@ -73,10 +76,10 @@ async def subscribe(pipeline: Pipeline, request: Request, listener: Listener, ur
     if uri not in listener.uris and len(listener.uris) >= MAX_SUBSCRIPTIONS:
         return wire.error(wire.INVALID_PARAMS, f"A client has at most {MAX_SUBSCRIPTIONS} subscriptions.")
     channel, params = QuietChannel(request), {"uri": uri}
-    channel.call = Call(
+    call = Call(
         request.caller, request.address, channel, "resources/subscribe", params, "resource", uri, params, listener
     )
-    await pipeline.run(channel.call)
+    await pipeline.run(call)
     if channel.body and "result" in channel.body:
         listener.uris.add(uri)
     return channel.body or wire.error(wire.INTERNAL_ERROR, "The subscription was cancelled.")

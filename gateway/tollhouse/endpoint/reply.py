@@ -141,9 +141,10 @@ class Reply:
         """End the response, with or without a message. Says whether the client was there to take it."""
         if status == 200 and (self._only_streams or message is None):
             self.stream()
-        self._ending = True
+        self._ending, self.on_gone = True, None
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None
         try:
             if self._pump is not None:
                 self._wake.set()
@@ -201,7 +202,7 @@ class Part(Reply):
         return self._whole.push(message)
 
     async def finish(self, message: Any, status: int = 200) -> bool:
-        self.message = message
+        self.message, self.on_gone = message, None
         self.ready.set()
         await self._sent.wait()
         return not self._whole.gone

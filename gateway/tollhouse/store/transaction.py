@@ -46,6 +46,7 @@ class Transaction:
     def flush(self) -> None:
         for buffer in self._buffers.values():
             buffer.flush()
+        self._buffers.clear()
 
     def version(self, topic: str) -> int:
         """How often things of this topic have changed."""
