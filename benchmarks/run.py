@@ -87,6 +87,7 @@ def _run(scenario: Scenario, connections: int, seconds: float) -> load.Sample:
             error.add_note(scenario.gateway.output()[-2000:])
         raise
     scenario.answered += sample.calls
+    scenario.settle()
     if scenario.pid:
         scenario.resident_mb = max(scenario.resident_mb, psutil.Process(scenario.pid).memory_info().rss / 1e6)
     return sample

@@ -10,6 +10,9 @@ from benchmarks import echo
 from benchmarks.load import Sample, Target
 from tests.support.gateway import Gateway
 from tests.support.processes import reserved_port, serving
+from tests.support.waiting import eventually
+from tollhouse.activity import indexer
+from tollhouse.store.database import Store
 
 SCENARIOS = {
     "direct": "Direct",
@@ -33,6 +36,12 @@ class Scenario:
     answered: int = 0
     resident_mb: float = 0  # the most seen after any run
     samples: dict[int, list[Sample]] = field(default_factory=dict)  # by number of connections
+
+    def settle(self) -> None:
+        """Let the gateway finish indexing its records, so that this work does not slow the next scenario."""
+        if self.gateway:
+            with contextlib.closing(Store(self.gateway.state_dir)) as store:
+                eventually(lambda: store.read(indexer.behind) == 0, timeout=120, interval=0.1)
 
 
 def start(name: str, directory: Path, stack: contextlib.ExitStack) -> Scenario:
