@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-import aiohttp
-
 from tollhouse_adapters import jsonio, wire
 from tollhouse_adapters.framing import Events, Oversize
 from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.http1 import Response
 from tollhouse_adapters.servers.transport import Listener, Lost, ServerError, SessionGone, Transport
-from tollhouse_adapters.servers.web import WebClient, failure, read_body, read_chunk
+from tollhouse_adapters.servers.web import WebClient, failure, read_body
 from tollhouse_adapters.tasks import Tasks
 
 _STREAM = "text/event-stream"
@@ -40,15 +39,15 @@ class HttpTransport(Transport):
     async def request(self, message: Json, headers: Mapping[str, str]) -> Json:
         response = await self._client.fetch("POST", self._headers({**_POST, **headers}), jsonio.dumps(message))
         if message["method"] == "initialize":
-            self._session_id = response.headers.get("Mcp-Session-Id")
-        if response.status == 200 and response.headers.get("Content-Type", "").lower().startswith(_STREAM):
+            self._session_id = response.headers.get("mcp-session-id")
+        if response.status == 200 and response.content_type == _STREAM:
             return await self._follow(response, message["id"])
         try:
             return self._answer(response, await read_body(response, self.limit), message["id"])
         finally:
             response.release()
 
-    def _answer(self, response: aiohttp.ClientResponse, body: bytes | Oversize, id: int) -> Json:
+    def _answer(self, response: Response, body: bytes | Oversize, id: int) -> Json:
         if response.status == 404 and self._session_id:
             raise SessionGone("has forgotten our session")
         if response.status not in (401, 403):
@@ -73,11 +72,11 @@ class HttpTransport(Transport):
                 answer = wire.body_of(message)
         return answer
 
-    async def _read(self, response: aiohttp.ClientResponse, events: Events, id: int | None) -> Json | Lost:
+    async def _read(self, response: Response, events: Events, id: int | None) -> Json | Lost:
         """Read a stream up to the response to `id`. Returns why the stream ended, if it ends first."""
         while True:
             try:
-                chunk = await read_chunk(response)
+                chunk = await response.read()
             except Lost as cut:
                 return cut
             if not chunk:
@@ -93,18 +92,18 @@ class HttpTransport(Transport):
                     if id is not None and (isinstance(event.data, Oversize) or b'"jsonrpc"' in event.data):
                         raise
 
-    async def _follow(self, response: aiohttp.ClientResponse, id: int) -> Json:
+    async def _follow(self, response: Response, id: int) -> Json:
         events = Events(self.limit)
         while True:
             try:
                 answer = await self._read(response, events, id)
             except BaseException:
-                response.close()
+                response.release()
                 raise
             if not isinstance(answer, Lost):
                 self._tasks.spawn(self._release(response))
                 return answer
-            response.close()
+            response.release()
             if self.version == wire.MODERN or not events.last_id:
                 raise answer
             # A legacy server may close the stream and expect us to come back. That asks for the answer again,
@@ -115,7 +114,7 @@ class HttpTransport(Transport):
             except ServerError:
                 raise answer from None
 
-    async def _release(self, response: aiohttp.ClientResponse) -> None:
+    async def _release(self, response: Response) -> None:
         """Let the stream end by itself, so that its connection can be used again."""
         try:
             with suppress(TimeoutError, Lost):
@@ -124,7 +123,7 @@ class HttpTransport(Transport):
         finally:
             response.release()
 
-    async def _get(self, before: Events) -> tuple[aiohttp.ClientResponse, Events]:
+    async def _get(self, before: Events) -> tuple[Response, Events]:
         headers = self._headers({"Accept": _STREAM} | ({"Last-Event-ID": before.last_id} if before.last_id else {}))
         response = await self._client.fetch("GET", headers)
         if response.status != 200 or response.content_type != _STREAM:
@@ -145,7 +144,7 @@ class HttpTransport(Transport):
                 try:
                     await self._read(response, events, None)
                 finally:
-                    response.close()
+                    response.release()
             except SessionGone:
                 if has_worked:  # Otherwise the server offers no such stream, which is allowed.
                     self.listener.closed("has forgotten our session")

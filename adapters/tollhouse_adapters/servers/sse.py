@@ -2,14 +2,14 @@
 
 import asyncio
 
-import aiohttp
 from yarl import URL
 
 from tollhouse_adapters import jsonio
 from tollhouse_adapters.framing import Events
 from tollhouse_adapters.jsonio import Json
+from tollhouse_adapters.servers.http1 import Response
 from tollhouse_adapters.servers.transport import Listener, NotSent, OneStream, ServerError, SessionGone
-from tollhouse_adapters.servers.web import WebClient, failure, read_chunk
+from tollhouse_adapters.servers.web import WebClient, failure
 from tollhouse_adapters.tasks import Tasks
 
 
@@ -32,20 +32,20 @@ class SseTransport(OneStream):
         if self.ended:
             raise NotSent(self.ended)
 
-    async def _read(self, response: aiohttp.ClientResponse) -> None:
+    async def _read(self, response: Response) -> None:
         events, reason = Events(self.limit), "closed its stream"
         try:
-            while chunk := await read_chunk(response):
+            while chunk := await response.read():
                 for event in events.feed(chunk):
                     if event.name == "endpoint" and isinstance(event.data, bytes):
-                        self._endpoint = self._client.same_origin(event.data.decode(errors="replace"), response.url)
+                        self._endpoint = self._client.same_origin(event.data.decode(errors="replace"), self._client.url)
                         self._settled.set()
                     elif event.name == "message":
                         self.deliver(event.data)
         except ServerError as error:
             reason = str(error)
         finally:
-            response.close()
+            response.release()
             self.end(reason)
             self._settled.set()
 

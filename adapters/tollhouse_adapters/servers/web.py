@@ -9,18 +9,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
-import aiohttp
 from yarl import URL
 
 from tollhouse_adapters.framing import Oversize
+from tollhouse_adapters.servers.http1 import Response
+from tollhouse_adapters.servers.pool import Pool
 from tollhouse_adapters.servers.transport import Lost, NotSent, ServerError
 
-CONNECT_TIMEOUT = 10
 EXCHANGE_TIMEOUT = 20
 MAX_EXCHANGE = 2**20
-# Under the five seconds after which Node and uvicorn close an idle connection: a request that meets that close
-# cannot be told from one that ran.
-KEEPALIVE = 4
 
 
 class Unauthorized(NotSent):
@@ -68,7 +65,7 @@ class WebClient:
         self._address = address
         self._credential = credential
         self._proxy = address.proxy or proxy_for(self.url)
-        self._session: aiohttp.ClientSession | None = None
+        self._pool: Pool | None = None
 
     async def open(self) -> None:
         secure = self.url.scheme == "https" or (self._proxy or "").startswith("https:")
@@ -76,28 +73,26 @@ class WebClient:
             context = await asyncio.to_thread(tls_context, self._address.ca_file) if secure else None
         except OSError as error:
             raise NotSent(f"has a `ca_file` that cannot be read ({error})") from None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE, ssl=context or True),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT),
-            # The configured headers are not among these, which aiohttp also sends to a proxy, in the clear.
-            headers={"User-Agent": "tollhouse"},
-            proxy=self._proxy,
-        )
+        proxy = URL(self._proxy if "://" in self._proxy else f"http://{self._proxy}") if self._proxy else None
+        if proxy and proxy.scheme not in ("http", "https"):
+            raise NotSent(f"cannot be reached through a {proxy.scheme} proxy; set `proxy` to an HTTP one")
+        self._pool = Pool(self.url, self._address.headers, proxy, context)
 
     async def fetch(
         self, method: str, headers: dict[str, str], body: bytes | None = None, url: URL | None = None
-    ) -> aiohttp.ClientResponse:
+    ) -> Response:
         """One request. It is sent again only after an answer that says it was not acted on: 307, 308 or 401."""
+        if self._pool is None:
+            raise NotSent("is disconnected")
         target, token = url or self.url, None
         if self._credential:
             headers["Authorization"] = f"Bearer {(token := await self._credential.token())}"
         for _ in range(4):
-            response = await self._send(method, target, headers, body)
-            if response.status in (307, 308) and "Location" in response.headers:
+            response = await self._pool.request(method, target, headers, body)
+            if response.status in (307, 308) and "location" in response.headers:
                 response.release()
-                target = self.same_origin(response.headers["Location"], target)
-                if url is None and method == "POST":
+                target = self.same_origin(response.headers["location"], target)
+                if url is None:
                     self.url = target
             elif response.status == 401 and self._credential and token:
                 response.release()
@@ -106,21 +101,6 @@ class WebClient:
             else:
                 return response
         raise NotSent("redirects in a loop")
-
-    async def _send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> aiohttp.ClientResponse:
-        if self._session is None or self._session.closed:
-            raise NotSent("is disconnected")
-        headers = {**self._address.headers, **headers}
-        try:
-            return await self._session.request(method, url, data=body, headers=headers, allow_redirects=False)
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise NotSent(f"has a certificate that is not trusted; see `ca_file` ({error.certificate_error})") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise NotSent(f"cannot be reached: the proxy answered HTTP {error.status}") from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise NotSent(f"cannot be reached ({getattr(error, 'strerror', None) or 'no answer'})") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise Lost(f"dropped the connection ({type(error).__name__})") from None
 
     def same_origin(self, reference: str, base: URL) -> URL:
         """Resolve a URL that the server gave. Our credentials must not follow it to another origin."""
@@ -133,20 +113,13 @@ class WebClient:
         raise NotSent(f"points to another origin ({url.scheme}://{url.host}:{url.port}); if that is right, set `url`")
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        if self._pool is not None:
+            self._pool.close()
 
 
-async def read_chunk(response: aiohttp.ClientResponse) -> bytes:
-    try:
-        return await response.content.readany()
-    except (aiohttp.ClientError, OSError) as error:
-        raise Lost(f"dropped the connection ({type(error).__name__})") from None
-
-
-async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | Oversize:
+async def read_body(response: Response, limit: int) -> bytes | Oversize:
     chunks, size = [], 0
-    while not response.content.at_eof() and (chunk := await read_chunk(response)):
+    while chunk := await response.read():
         chunks.append(chunk)
         if (size := size + len(chunk)) > limit:
             return Oversize(b"", b"")
@@ -161,23 +134,23 @@ async def exchange(
     try:
         async with asyncio.timeout(EXCHANGE_TIMEOUT):
             await client.open()
-            async with await client.fetch(method, dict(headers), body) as response:
-                answer = await read_body(response, MAX_EXCHANGE)
+            response = await client.fetch(method, dict(headers), body)
+            answer = await read_body(response, MAX_EXCHANGE)
     except TimeoutError:
         raise Lost(f"did not answer within {EXCHANGE_TIMEOUT}s") from None
     finally:
         await client.close()
     if isinstance(answer, Oversize):
         raise Lost(f"sent more than the limit of {MAX_EXCHANGE} bytes")
-    return response.status, {name.lower(): value for name, value in response.headers.items()}, answer
+    return response.status, response.headers, answer
 
 
-def failure(response: aiohttp.ClientResponse) -> ServerError:
+def failure(response: Response) -> ServerError:
     """What an HTTP status without a JSON-RPC answer says about the request."""
     reason = f"answered HTTP {response.status} ({response.content_type}) instead of an MCP message"
     if response.status in (401, 403):
         return Unauthorized(f"refused the gateway's credentials (HTTP {response.status})")
     if response.status in (301, 400, 404, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431):
-        wait = response.headers.get("Retry-After", "")
+        wait = response.headers.get("retry-after", "")
         return NotSent(reason, int(wait) if wait.isascii() and wait.isdigit() and len(wait) < 7 else None)
     return Lost(reason)

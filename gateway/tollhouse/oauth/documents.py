@@ -1,13 +1,14 @@
 """What clients publish about themselves: Client ID Metadata Documents, and public keys."""
 
+import asyncio
+import importlib
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from tollhouse.oauth import clients, redirects
 from tollhouse.oauth.clients import Client
 from tollhouse.oauth.errors import OAuthError
-from tollhouse.oauth.fetch import public_json
 from tollhouse.oauth.keys import Keys
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ class Documents:
         path = "" if redirects.fault(url) else unquote(urlsplit(url).path)
         if path in ("", "/") or {".", ".."} & set(path.split("/")):
             raise OAuthError("invalid_client", "A client's URL has a path, and no user name, fragment or dot segment.")
-        document, age = await public_json(url)
+        document, age = await _fetch(url)
         settings = clients.read_metadata(document, default_method="none")
         if document.get("client_id") != url:
             raise OAuthError("invalid_client", "The `client_id` in the client's document is not the document's URL.")
@@ -49,8 +50,16 @@ class Documents:
 
     def keys(self, url: str) -> Keys:
         async def fetch() -> object:
-            return (await public_json(url))[0]
+            return (await _fetch(url))[0]
 
         if url not in self._keys:
             _keep(self._keys, url, Keys(fetch))
         return self._keys[url]
+
+
+async def _fetch(url: str) -> tuple[Any, float]:
+    """Its HTTP client is slow to import, and most gateways never need it."""
+    await asyncio.to_thread(importlib.import_module, "tollhouse.oauth.fetch")
+    from tollhouse.oauth.fetch import public_json
+
+    return await public_json(url)

@@ -12,8 +12,7 @@ from yarl import URL
 from tollhouse.oauth.errors import OAuthError
 from tollhouse.text import clip
 from tollhouse_adapters import jsonio
-from tollhouse_adapters.servers.transport import ServerError
-from tollhouse_adapters.servers.web import read_body, tls_context
+from tollhouse_adapters.servers.web import tls_context
 from tollhouse_policies.errors import Unjudgeable
 from tollhouse_policies.urls import url_public
 
@@ -63,7 +62,7 @@ async def public_json(url: str) -> tuple[Any, float]:
         problem = str(refusal)
     except TimeoutError:
         problem = f"did not answer within {TIMEOUT} s"
-    except (aiohttp.ClientError, OSError, ServerError) as error:
+    except (aiohttp.ClientError, OSError) as error:
         problem = f"cannot be fetched ({type(error).__name__})"
     except ValueError:
         problem = "did not answer with acceptable JSON"
@@ -82,8 +81,10 @@ async def _follow(session: aiohttp.ClientSession, url: URL) -> tuple[Any, float]
                 continue
             if response.status != 200:
                 raise _Refused(f"answered HTTP {response.status}")
-            if not isinstance(body := await read_body(response, MAX_DOCUMENT), bytes):
-                raise _Refused(f"is larger than the limit of {MAX_DOCUMENT} bytes")
+            body = b""
+            async for chunk in response.content.iter_any():
+                if len(body := body + chunk) > MAX_DOCUMENT:
+                    raise _Refused(f"is larger than the limit of {MAX_DOCUMENT} bytes")
             return jsonio.loads_strict(body), _age(response.headers.get("Cache-Control", "").lower())
     raise _Refused(f"redirects more than {MAX_REDIRECTS} times")
 
