@@ -117,7 +117,7 @@ def test_a_persons_answer_binds_the_repeat_even_once_the_reason_to_ask_is_gone(s
     call(client, "inbox")
     id, edit = ask(client, "send", to="eve@example.com"), mine(client, to="ann@example.com")
     assert (site.approve(id, arguments=edit) if answer == "edit" else site.reject(id)).status == 200
-    site.gateway.cli("taint", "clear", "--agent", "mailer", "--user", client.user)
+    assert site.gateway.api("POST", "/api/v1/taint/clear", {"agent": "mailer", "user": client.user}).status == 200
     assert call(client, "send", to="bob@example.com").outcome == "ok"
     assert call(client, "send", to="eve@example.com").outcome == outcome
     assert site.reached(client)[2:] == ([edit] if answer == "edit" else [])

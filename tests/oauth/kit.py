@@ -139,9 +139,9 @@ class Site:
     def rows(self):
         count = select(func.count())
         with self.store.reading() as db:
-            return {
-                name: db.execute(count.select_from(table)).scalar() for name, table in schema.metadata.tables.items()
-            }
+            # The console's tables follow the audit log in their own time.
+            tables = {name: table for name, table in schema.metadata.tables.items() if not name.startswith("activity")}
+            return {name: db.execute(count.select_from(table)).scalar() for name, table in tables.items()}
 
     def age(self, table, seconds, *columns, **chosen):
         """Move times in the store back, as if that long had passed."""

@@ -98,7 +98,7 @@ def test_losing_access_ends_a_jwts_stream_and_binds_its_held_call(acme, how):
         if how == "revoked":
             assert acme.gateway.api("POST", "/api/v1/users/revoke", {"user": how}).status == 200
         stream.wait(15)
-        acme.gateway.approve(approval)
+        assert acme.gateway.approve(approval, check=False).status == (409 if how == "revoked" else 200)
         assert call.decision["rule"] == "token"
         assert not acme.call(token)[1]
     assert how not in repr(acme.mock.calls("write"))

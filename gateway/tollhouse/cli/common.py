@@ -1,6 +1,7 @@
 """What commands share: their options, the store, and output that is safe on a terminal."""
 
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ def installation(config: Path | None, *, whole: bool = False) -> Iterator[Instal
     settings = (load if whole else load_location)(find_config(config))
     with closing(Store(settings.state_dir)) as store:
         yield Installation(settings, store, Actor.operator())
+    if store.bumped:
+        from tollhouse.store.changes import POLL
+
+        # What a command forbids binds from its commit. This lets the rest show before a script's next line runs.
+        time.sleep(3 * POLL)
 
 
 def say(text: str = "") -> None:

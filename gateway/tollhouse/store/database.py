@@ -35,6 +35,8 @@ class Store:
         """`url` names a PostgreSQL database. Without it the store is a SQLite file in `state_dir`."""
         self.state_dir = state_dir
         self.is_sqlite = url is None
+        #: Whether `write` has changed something that gateways keep in memory.
+        self.bumped = False
         self._paths = [str(state_dir / name) for name in ("tollhouse.db", "tollhouse.db-wal")]
         self._opened: list[int | None] = []
         try:
@@ -105,6 +107,7 @@ class Store:
             result = job(tx)
             tx.flush()
             db.commit()
+            self.bumped |= tx.bumped
             return result
 
     def _migrate(self) -> None:
